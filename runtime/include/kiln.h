@@ -1,0 +1,703 @@
+/* Kiln: neural-network kernels baked ahead of time, launched through the CUDA driver alone.
+ *
+ * Link the runtime and one generated kiln_bundle.c, open a handle, fill a descriptor, and call:
+ *
+ *     kiln_context *ctx;
+ *     if (kiln_open(&ctx, &kiln_default_bundle, NULL) != KILN_OK)
+ *         puts(kiln_error(ctx));
+ *     kiln_linear_desc desc = kiln_linear_defaults();
+ *     ...
+ *     kiln_linear(ctx, &desc);
+ *
+ * Nothing here exits, prints or keeps global state. One thread uses a handle at a time; any number of handles run side
+ * by side. An operation queues its work on the handle's stream and returns; if it is refused, nothing is queued.
+ * Numbers are literal: only buffers, pitches and enums use zero for "none". */
+#ifndef KILN_H
+#define KILN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define KILN_VERSION "0.1.0"
+
+#if defined(KILN_BUILDING_SHARED)
+#define KILN_API __attribute__((visibility("default")))
+#else
+#define KILN_API
+#endif
+
+/* ---- Status ---- */
+
+typedef enum kiln_status {
+    KILN_OK = 0,
+    KILN_INVALID_ARGUMENT = 1,
+    KILN_BUFFER_TOO_SMALL = 2,
+    KILN_TOO_LARGE = 3,     /* a size passes a documented limit */
+    KILN_NOT_IN_BUNDLE = 4, /* the error gives the manifest line to add */
+    KILN_NO_DRIVER = 5,     /* none is installed, or only the toolkit's stub */
+    KILN_DRIVER_TOO_OLD = 6,
+    KILN_NO_DEVICE = 7,
+    KILN_UNSUPPORTED_DEVICE = 8, /* the bundle has no kernels for this GPU */
+    KILN_BAD_BUNDLE = 9,         /* damaged, or of a newer format */
+    KILN_OUT_OF_MEMORY = 10,
+    KILN_CAPTURING = 11, /* the call would load, allocate or wait while the stream is being captured */
+    KILN_DRIVER_ERROR = 12
+} kiln_status;
+
+typedef struct kiln_context kiln_context;
+typedef struct kiln_bundle kiln_bundle; /* each kiln_bundle.h declares one */
+
+/* Why the handle's last failed call failed. Accepts NULL, which kiln_open gives when the host is out of memory. */
+KILN_API const char *kiln_error(const kiln_context *ctx);
+KILN_API const char *kiln_status_name(kiln_status status);
+KILN_API const char *kiln_version(void);
+
+/* ---- Handles ---- */
+
+typedef struct kiln_options {
+    size_t size;        /* set by kiln_options_defaults() */
+    int device;         /* ordinal; -1 (default): the thread's current context if it has one, else device 0 */
+    void *cuda_context; /* a CUcontext to work in, which must outlive the handle; overrides `device` */
+    void *stream;       /* a CUstream or cudaStream_t; default: the legacy default stream */
+    const char *driver; /* the library to load; default: libcuda.so.1 */
+} kiln_options;
+
+static inline kiln_options kiln_options_defaults(void)
+{
+    kiln_options options = {sizeof options, -1, NULL, NULL, NULL};
+    return options;
+}
+
+/* `options` may be NULL. Even on failure *ctx is a handle that holds the error and must be closed. */
+KILN_API kiln_status kiln_open(kiln_context **ctx, const kiln_bundle *bundle, const kiln_options *options);
+
+/* A handle with no driver or device behind it, for a GPU of compute capability `sm` (87 for 8.7) with `sm_count`
+ * multiprocessors. It can only prepare and explain. An operand that has a dtype but no data counts as aligned. */
+KILN_API kiln_status kiln_open_offline(kiln_context **ctx, const kiln_bundle *bundle, int sm, int sm_count);
+
+/* Waits for the handle's stream, then releases its modules, scratch memory and context reference. Accepts NULL.
+ * Free buffers and graphs first. */
+KILN_API void kiln_close(kiln_context *ctx);
+
+typedef struct kiln_device {
+    const char *name;
+    int sm;             /* compute capability: 87 for 8.7 */
+    int sm_count;       /* multiprocessors */
+    int driver;         /* 12060 for CUDA 12.6 */
+    const char *target; /* the bundle's target that serves it; NULL if none does */
+} kiln_device;
+
+/* The handle's GPU, also after kiln_open found it unsupported; NULL if none was found. */
+KILN_API const kiln_device *kiln_get_device(const kiln_context *ctx);
+
+/* Later calls queue on `stream`. They share the handle's scratch memory with earlier ones: if the two streams run at
+ * once, give each its own scratch or its own handle. */
+KILN_API kiln_status kiln_set_stream(kiln_context *ctx, void *stream);
+
+/* Uses the caller's device memory, 16-byte aligned, as scratch. NULL returns to the handle's own. */
+KILN_API kiln_status kiln_set_scratch(kiln_context *ctx, void *data, size_t bytes);
+
+/* ---- Operands and memory ---- */
+
+typedef enum kiln_dtype {
+    KILN_NO_DTYPE = 0,
+    KILN_F32 = 1,
+    KILN_F16 = 2,
+    KILN_BF16 = 3,
+    KILN_F64 = 4,
+    KILN_I32 = 5
+} kiln_dtype;
+
+/* Bytes in one element, and the name as manifests spell it; 0 and NULL for what is no dtype. */
+KILN_API size_t kiln_dtype_size(kiln_dtype dtype);
+KILN_API const char *kiln_dtype_name(kiln_dtype dtype);
+
+/* A tensor in device memory, row-major. All zero leaves an optional operand out. An output may not overlap an input,
+ * except exactly in place where its descriptor says so. Disjoint column slices of one buffer do not overlap. */
+typedef struct kiln_operand {
+    void *data;       /* any device pointer aligned to one element; 16-byte alignment is faster */
+    size_t bytes;     /* how much may be accessed from `data` on */
+    kiln_dtype dtype; /* all operands of a call share one, unless the descriptor says otherwise */
+    int64_t pitch;    /* elements from the start of one innermost row to the next; zero: rows are packed */
+} kiln_operand;
+
+/* The columns from `first` on of rows that are `pitch` elements apart: one part of a concatenation or a fused QKV. */
+KILN_API kiln_operand kiln_slice(kiln_operand whole, int64_t first, int64_t pitch);
+
+/* For programs without CUDA headers. Copies are ordered with the handle's stream and have finished on return. */
+KILN_API kiln_status kiln_alloc(kiln_context *ctx, kiln_operand *operand, kiln_dtype dtype, int64_t count);
+KILN_API kiln_status kiln_free(kiln_context *ctx, kiln_operand *operand);
+KILN_API kiln_status kiln_upload(kiln_context *ctx, kiln_operand to, const void *host, size_t bytes);
+KILN_API kiln_status kiln_download(kiln_context *ctx, void *host, kiln_operand from, size_t bytes);
+KILN_API kiln_status kiln_wait(kiln_context *ctx);
+
+/* CUDA graphs, likewise: prepared calls made between begin and end are recorded instead of run. */
+typedef struct kiln_graph kiln_graph;
+KILN_API kiln_status kiln_capture_begin(kiln_context *ctx);
+KILN_API kiln_status kiln_capture_end(kiln_context *ctx, kiln_graph **graph);
+KILN_API kiln_status kiln_graph_launch(kiln_context *ctx, kiln_graph *graph);
+KILN_API kiln_status kiln_graph_free(kiln_context *ctx, kiln_graph *graph);
+
+/* Replays `graph` `count` times between two device events, waits, and gives the mean time of one replay. */
+KILN_API kiln_status kiln_graph_time(kiln_context *ctx, kiln_graph *graph, int count, double *seconds);
+
+/* ---- What operations share ---- */
+
+/* The XXH64 of the activation's name, so that a value means the same in every bundle. NaN stays NaN in all of them. */
+typedef uint64_t kiln_activation;
+#define KILN_NO_ACTIVATION UINT64_C(0)
+#define KILN_RELU UINT64_C(0x51636c525419c018)
+#define KILN_RELU6 UINT64_C(0xe12c6d82a2db4463)
+#define KILN_LEAKY_RELU UINT64_C(0x232b53a5e114e521)
+#define KILN_SIGMOID UINT64_C(0xa64754a515166d4a)
+#define KILN_TANH UINT64_C(0x3457e3b0df33e8cb)
+#define KILN_SILU UINT64_C(0x29fc97da90697eb9)
+#define KILN_GELU UINT64_C(0x5ab506cfa22dfc2e)
+#define KILN_GELU_TANH UINT64_C(0x42b849c3357dce95)
+#define KILN_HARDSIGMOID UINT64_C(0x03b202cea23c66dd)
+#define KILN_HARDSWISH UINT64_C(0x20bfe6eccff32bf1)
+
+/* Any activation by its name, a user's own included. "none" gives KILN_NO_ACTIVATION. */
+KILN_API kiln_activation kiln_activation_named(const char *name);
+
+typedef enum kiln_math {
+    KILN_MATH_DEFAULT = 0, /* sums and epilogues in f32 (f64 for f64), rounded once */
+    KILN_MATH_TF32 = 1     /* f32 only: tensor cores may cut the factors to 10 fraction bits */
+} kiln_math;
+
+typedef enum kiln_layout {
+    KILN_NHWC = 0, /* channels last, the faster: [batch][spatial...][channels] */
+    KILN_NCHW = 1  /* channels first: [batch][channels][spatial...] */
+} kiln_layout;
+
+#define KILN_MAX_AXES 3 /* spatial axes */
+#define KILN_MAX_RANK 6 /* axes of a tensor given by its shape */
+
+typedef enum kiln_op {
+    KILN_OP_ACTIVATE = 1,
+    KILN_OP_LINEAR = 2,
+    KILN_OP_CONV = 3,
+    KILN_OP_SEPARABLE = 4,
+    KILN_OP_REDUCE = 5,
+    KILN_OP_HEADS = 6,
+    KILN_OP_MATMUL = 7,
+    KILN_OP_SOFTMAX = 8,
+    KILN_OP_NORM = 9,
+    KILN_OP_POOL = 10,
+    KILN_OP_BINARY = 11,
+    KILN_OP_PERMUTE = 12,
+    KILN_OP_UPSAMPLE = 13,
+    KILN_OP_EMBEDDING = 14,
+    KILN_OP_CAST = 15,
+    KILN_OP_ATTENTION = 16
+} kiln_op;
+
+/* Opens every descriptor, and is set by its defaults function. The size lets descriptors grow at the end. */
+typedef struct kiln_head {
+    uint32_t size;
+    uint32_t op; /* a kiln_op */
+} kiln_head;
+
+#define KILN_BLANK_DESC(type, name, operation) \
+    type name;                                 \
+    memset(&(name), 0, sizeof(name));          \
+    (name).head.size = sizeof(name);           \
+    (name).head.op = operation
+
+#define KILN_DEFAULT_SLOPE 0.01
+#define KILN_DEFAULT_EPSILON 1e-5
+
+/* ---- Operations ---- */
+
+/* y = activation(x). */
+typedef struct kiln_activate_desc {
+    kiln_head head;
+    int64_t rows, columns; /* default: one row; more matter only with a pitch */
+    kiln_activation activation;
+    double slope;      /* of leaky_relu */
+    kiln_operand x, y; /* [rows][columns]; y may be x */
+} kiln_activate_desc;
+
+static inline kiln_activate_desc kiln_activate_defaults(void)
+{
+    KILN_BLANK_DESC(kiln_activate_desc, desc, KILN_OP_ACTIVATE);
+    desc.rows = 1;
+    desc.slope = KILN_DEFAULT_SLOPE;
+    return desc;
+}
+
+KILN_API kiln_status kiln_activate(kiln_context *ctx, const kiln_activate_desc *desc);
+
+/* y = activation(x * transpose(w) + bias + residual). */
+typedef struct kiln_linear_desc {
+    kiln_head head;
+    int64_t batch, in_features, out_features;
+    kiln_activation activation;
+    double slope;
+    kiln_math math;
+    bool residual_after;   /* add the residual after the activation */
+    kiln_operand x;        /* [batch][in_features] */
+    kiln_operand w;        /* [out_features][in_features] */
+    kiln_operand bias;     /* [out_features]; optional */
+    kiln_operand residual; /* as y; optional; may be y */
+    kiln_operand y;        /* [batch][out_features] */
+} kiln_linear_desc;
+
+static inline kiln_linear_desc kiln_linear_defaults(void)
+{
+    KILN_BLANK_DESC(kiln_linear_desc, desc, KILN_OP_LINEAR);
+    desc.slope = KILN_DEFAULT_SLOPE;
+    return desc;
+}
+
+KILN_API kiln_status kiln_linear(kiln_context *ctx, const kiln_linear_desc *desc);
+
+/* A window sliding over one to three spatial axes, outermost first. */
+typedef struct kiln_window {
+    int axes; /* default: 2 */
+    int64_t input[KILN_MAX_AXES];
+    int64_t filter[KILN_MAX_AXES];
+    int64_t stride[KILN_MAX_AXES];   /* default: 1 */
+    int64_t dilation[KILN_MAX_AXES]; /* default: 1 */
+    int64_t pad_before[KILN_MAX_AXES];
+    int64_t pad_after[KILN_MAX_AXES];
+} kiln_window;
+
+static inline kiln_window kiln_window_defaults(void)
+{
+    kiln_window window = {2, {0, 0, 0}, {0, 0, 0}, {1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {0, 0, 0}};
+    return window;
+}
+
+/* (z - mean) / sqrt(variance + epsilon) * gamma + beta. All four or none; F32, or F64 beside F64 data. */
+typedef struct kiln_batch_norm {
+    kiln_operand gamma, beta, mean, variance; /* [channels] */
+    double epsilon;
+} kiln_batch_norm;
+
+/* y = activation(batch_norm(convolution(x, w) + bias) + residual), with zero padding. */
+typedef struct kiln_conv_desc {
+    kiln_head head;
+    kiln_layout layout;
+    kiln_math math;
+    int64_t batch, in_channels, out_channels;
+    int64_t groups; /* default: 1 */
+    kiln_window window;
+    kiln_activation activation;
+    double slope;
+    bool residual_after;
+    kiln_operand x;
+    kiln_operand w;    /* packed: [out][filter...][in / groups] for NHWC, [out][in / groups][filter...] for NCHW */
+    kiln_operand bias; /* [out_channels]; optional */
+    kiln_batch_norm batch_norm;
+    kiln_operand residual; /* as y; optional; may be y */
+    kiln_operand y;
+} kiln_conv_desc;
+
+static inline kiln_conv_desc kiln_conv_defaults(void)
+{
+    KILN_BLANK_DESC(kiln_conv_desc, desc, KILN_OP_CONV);
+    desc.groups = 1;
+    desc.window = kiln_window_defaults();
+    desc.slope = KILN_DEFAULT_SLOPE;
+    desc.batch_norm.epsilon = KILN_DEFAULT_EPSILON;
+    return desc;
+}
+
+KILN_API kiln_status kiln_conv(kiln_context *ctx, const kiln_conv_desc *desc);
+
+typedef enum kiln_conv_class {
+    KILN_CONV_POINTWISE = 1, /* one group, a filter of one tap, no stride or padding: a plain GEMM */
+    KILN_CONV_DEPTHWISE = 2, /* several groups of one input channel each, with any channel multiplier */
+    KILN_CONV_GROUPED = 3,
+    KILN_CONV_DENSE = 4
+} kiln_conv_class;
+
+#define KILN_ERROR_SIZE 512
+
+typedef struct kiln_conv_info {
+    int64_t output[KILN_MAX_AXES]; /* the spatial extents of y */
+    kiln_conv_class kind;
+    int64_t m, n, k;             /* each group as a GEMM: output pixels, output channels, terms in a sum */
+    char error[KILN_ERROR_SIZE]; /* why it was refused */
+} kiln_conv_info;
+
+/* Validates the descriptor's geometry and describes it. Needs no device and reads no operand. For the algorithm that
+ * a target would use, prepare the descriptor on an offline handle. */
+KILN_API kiln_status kiln_conv_inspect(const kiln_conv_desc *desc, kiln_conv_info *info);
+
+/* A depthwise convolution with its own bias, batch norm and activation, then a pointwise one as kiln_conv. */
+typedef struct kiln_separable_desc {
+    kiln_head head;
+    kiln_layout layout;
+    kiln_math math;
+    int64_t batch, in_channels, out_channels;
+    int64_t multiplier; /* depthwise outputs per input channel; default: 1 */
+    kiln_window window; /* of the depthwise stage */
+    kiln_activation depthwise_activation, activation;
+    double slope;
+    bool residual_after;
+    kiln_operand x;
+    kiln_operand depthwise_w; /* packed: [in_channels * multiplier][filter...] */
+    kiln_operand depthwise_bias;
+    kiln_batch_norm depthwise_batch_norm;
+    kiln_operand w; /* packed: [out_channels][in_channels * multiplier] */
+    kiln_operand bias;
+    kiln_batch_norm batch_norm;
+    kiln_operand residual; /* as y; optional; may be y */
+    kiln_operand y;
+} kiln_separable_desc;
+
+static inline kiln_separable_desc kiln_separable_defaults(void)
+{
+    KILN_BLANK_DESC(kiln_separable_desc, desc, KILN_OP_SEPARABLE);
+    desc.multiplier = 1;
+    desc.window = kiln_window_defaults();
+    desc.slope = KILN_DEFAULT_SLOPE;
+    desc.depthwise_batch_norm.epsilon = desc.batch_norm.epsilon = KILN_DEFAULT_EPSILON;
+    return desc;
+}
+
+KILN_API kiln_status kiln_separable(kiln_context *ctx, const kiln_separable_desc *desc);
+
+typedef enum kiln_reduction { KILN_REDUCE_SUM = 0, KILN_REDUCE_MEAN = 1, KILN_REDUCE_MAX = 2 } kiln_reduction;
+
+/* Reduces the middle axis of x[outer][extent][inner]; adjacent axes count as one. A NaN wins a max. */
+typedef struct kiln_reduce_desc {
+    kiln_head head;
+    kiln_reduction kind;
+    int64_t outer, extent, inner; /* default: outer and inner are 1 */
+    kiln_operand x;               /* its rows are `inner` long, or `extent` long if inner is 1 */
+    kiln_operand y;               /* [outer][inner] */
+} kiln_reduce_desc;
+
+static inline kiln_reduce_desc kiln_reduce_defaults(void)
+{
+    KILN_BLANK_DESC(kiln_reduce_desc, desc, KILN_OP_REDUCE);
+    desc.outer = desc.inner = 1;
+    return desc;
+}
+
+KILN_API kiln_status kiln_reduce(kiln_context *ctx, const kiln_reduce_desc *desc);
+
+typedef enum kiln_head_move {
+    KILN_SPLIT_HEADS = 0,  /* x[batch][sequence][heads * head_size] to y[batch][heads][sequence][head_size] */
+    KILN_MERGE_HEADS = 1,  /* and back */
+    KILN_EXTRACT_HEAD = 2, /* one head of x[batch][sequence][heads * head_size] to y[batch][sequence][head_size] */
+    KILN_INSERT_HEAD = 3   /* and back, leaving the rest of y as it is */
+} kiln_head_move;
+
+typedef struct kiln_heads_desc {
+    kiln_head head;
+    kiln_head_move move;
+    int64_t batch; /* default: 1 */
+    int64_t sequence, heads, head_size;
+    int64_t index; /* the head to extract or insert */
+    kiln_operand x, y;
+} kiln_heads_desc;
+
+static inline kiln_heads_desc kiln_heads_defaults(void)
+{
+    KILN_BLANK_DESC(kiln_heads_desc, desc, KILN_OP_HEADS);
+    desc.batch = 1;
+    return desc;
+}
+
+KILN_API kiln_status kiln_heads(kiln_context *ctx, const kiln_heads_desc *desc);
+
+/* y = alpha * a * b for each of a batch of matrices. */
+typedef struct kiln_matmul_desc {
+    kiln_head head;
+    int64_t batch; /* default: 1 */
+    int64_t m, n, k;
+    double alpha; /* default: 1 */
+    kiln_math math;
+    bool transpose_b;
+    kiln_operand a; /* [batch][m][k] */
+    kiln_operand b; /* [batch][k][n], or [batch][n][k] with transpose_b */
+    kiln_operand y; /* [batch][m][n] */
+} kiln_matmul_desc;
+
+static inline kiln_matmul_desc kiln_matmul_defaults(void)
+{
+    KILN_BLANK_DESC(kiln_matmul_desc, desc, KILN_OP_MATMUL);
+    desc.batch = 1;
+    desc.alpha = 1;
+    return desc;
+}
+
+KILN_API kiln_status kiln_matmul(kiln_context *ctx, const kiln_matmul_desc *desc);
+
+/* The softmax of each row. */
+typedef struct kiln_softmax_desc {
+    kiln_head head;
+    int64_t rows, columns;
+    kiln_operand x, y; /* [rows][columns]; y may be x */
+} kiln_softmax_desc;
+
+static inline kiln_softmax_desc kiln_softmax_defaults(void)
+{
+    KILN_BLANK_DESC(kiln_softmax_desc, desc, KILN_OP_SOFTMAX);
+    return desc;
+}
+
+KILN_API kiln_status kiln_softmax(kiln_context *ctx, const kiln_softmax_desc *desc);
+
+typedef enum kiln_norm_kind { KILN_LAYER_NORM = 0, KILN_RMS_NORM = 1 } kiln_norm_kind;
+
+/* y = normalise(x + residual) * gamma + beta over each row. */
+typedef struct kiln_norm_desc {
+    kiln_head head;
+    kiln_norm_kind kind;
+    int64_t rows, columns;
+    double epsilon;
+    kiln_operand x;        /* [rows][columns] */
+    kiln_operand residual; /* as x; optional */
+    kiln_operand gamma;    /* [columns] */
+    kiln_operand beta;     /* [columns]; optional */
+    kiln_operand y;        /* as x; may be x or the residual */
+} kiln_norm_desc;
+
+static inline kiln_norm_desc kiln_norm_defaults(void)
+{
+    KILN_BLANK_DESC(kiln_norm_desc, desc, KILN_OP_NORM);
+    desc.epsilon = KILN_DEFAULT_EPSILON;
+    return desc;
+}
+
+KILN_API kiln_status kiln_norm(kiln_context *ctx, const kiln_norm_desc *desc);
+
+typedef enum kiln_pool_kind { KILN_MAX_POOL = 0, KILN_AVERAGE_POOL = 1 } kiln_pool_kind;
+
+/* The maximum or the average under a window, channel by channel. A NaN wins a maximum. */
+typedef struct kiln_pool_desc {
+    kiln_head head;
+    kiln_pool_kind kind;
+    kiln_layout layout;
+    int64_t batch, channels;
+    kiln_window window;
+    bool count_padding; /* an average divides by the whole window, not by its part inside x */
+    kiln_operand x, y;
+} kiln_pool_desc;
+
+static inline kiln_pool_desc kiln_pool_defaults(void)
+{
+    KILN_BLANK_DESC(kiln_pool_desc, desc, KILN_OP_POOL);
+    desc.window = kiln_window_defaults();
+    return desc;
+}
+
+KILN_API kiln_status kiln_pool(kiln_context *ctx, const kiln_pool_desc *desc);
+
+typedef enum kiln_binary_kind { KILN_ADD = 0, KILN_MULTIPLY = 1 } kiln_binary_kind;
+
+/* y = activation(a + b) or activation(a * b), with b broadcast to a. */
+typedef struct kiln_binary_desc {
+    kiln_head head;
+    kiln_binary_kind kind;
+    int rank;
+    int64_t shape[KILN_MAX_RANK];   /* of a and y */
+    int64_t b_shape[KILN_MAX_RANK]; /* each as in `shape`, or 1 */
+    kiln_activation activation;
+    double slope;
+    kiln_operand a, b, y; /* y may be a, or b if it is not broadcast */
+} kiln_binary_desc;
+
+static inline kiln_binary_desc kiln_binary_defaults(void)
+{
+    KILN_BLANK_DESC(kiln_binary_desc, desc, KILN_OP_BINARY);
+    desc.slope = KILN_DEFAULT_SLOPE;
+    return desc;
+}
+
+KILN_API kiln_status kiln_binary(kiln_context *ctx, const kiln_binary_desc *desc);
+
+/* Axis i of y is axis order[i] of x. */
+typedef struct kiln_permute_desc {
+    kiln_head head;
+    int rank;
+    int order[KILN_MAX_RANK];
+    int64_t shape[KILN_MAX_RANK]; /* of x */
+    kiln_operand x, y;
+} kiln_permute_desc;
+
+static inline kiln_permute_desc kiln_permute_defaults(void)
+{
+    KILN_BLANK_DESC(kiln_permute_desc, desc, KILN_OP_PERMUTE);
+    return desc;
+}
+
+KILN_API kiln_status kiln_permute(kiln_context *ctx, const kiln_permute_desc *desc);
+
+/* Nearest-neighbour upsampling by a whole factor on each spatial axis. */
+typedef struct kiln_upsample_desc {
+    kiln_head head;
+    kiln_layout layout;
+    int axes; /* default: 2 */
+    int64_t batch, channels;
+    int64_t input[KILN_MAX_AXES], factor[KILN_MAX_AXES];
+    kiln_operand x, y;
+} kiln_upsample_desc;
+
+static inline kiln_upsample_desc kiln_upsample_defaults(void)
+{
+    KILN_BLANK_DESC(kiln_upsample_desc, desc, KILN_OP_UPSAMPLE);
+    desc.axes = 2;
+    return desc;
+}
+
+KILN_API kiln_status kiln_upsample(kiln_context *ctx, const kiln_upsample_desc *desc);
+
+/* y[i] = w[ids[i]], or zeros for an id outside the table. */
+typedef struct kiln_embedding_desc {
+    kiln_head head;
+    int64_t count, vocabulary, features;
+    kiln_operand ids; /* [count] of KILN_I32 */
+    kiln_operand w;   /* [vocabulary][features] */
+    kiln_operand y;   /* [count][features] */
+} kiln_embedding_desc;
+
+static inline kiln_embedding_desc kiln_embedding_defaults(void)
+{
+    KILN_BLANK_DESC(kiln_embedding_desc, desc, KILN_OP_EMBEDDING);
+    return desc;
+}
+
+KILN_API kiln_status kiln_embedding(kiln_context *ctx, const kiln_embedding_desc *desc);
+
+/* x in y's dtype, rounded once to nearest even. */
+typedef struct kiln_cast_desc {
+    kiln_head head;
+    int64_t rows, columns; /* default: one row */
+    kiln_operand x, y;     /* [rows][columns] */
+} kiln_cast_desc;
+
+static inline kiln_cast_desc kiln_cast_defaults(void)
+{
+    KILN_BLANK_DESC(kiln_cast_desc, desc, KILN_OP_CAST);
+    desc.rows = 1;
+    return desc;
+}
+
+KILN_API kiln_status kiln_cast(kiln_context *ctx, const kiln_cast_desc *desc);
+
+typedef enum kiln_head_layout {
+    KILN_HEADS_BATCHED = 0,    /* [batch][heads][sequence][head_size] */
+    KILN_HEADS_INTERLEAVED = 1 /* [batch][sequence][heads * head_size], as a projection leaves them */
+} kiln_head_layout;
+
+/* y = softmax(scale * q * transpose(k) + mask) * v for each head; zeros where every key is masked. */
+typedef struct kiln_attention_desc {
+    kiln_head head;
+    kiln_head_layout layout;  /* of q, k, v and y */
+    int64_t batch;            /* default: 1 */
+    int64_t heads, key_heads; /* key_heads divides heads */
+    int64_t queries, keys, head_size;
+    double scale; /* default: 1 / sqrt(head_size) */
+    bool causal;  /* query i sees keys 0 to i + causal_offset */
+    int64_t causal_offset;
+    kiln_operand q, k, v;
+    kiln_operand mask; /* [batch][keys], added to the scores; optional */
+    kiln_operand y;    /* as q */
+} kiln_attention_desc;
+
+KILN_API double kiln_attention_scale(int64_t head_size);
+
+static inline kiln_attention_desc kiln_attention_defaults(int64_t heads, int64_t head_size)
+{
+    KILN_BLANK_DESC(kiln_attention_desc, desc, KILN_OP_ATTENTION);
+    desc.batch = 1;
+    desc.heads = desc.key_heads = heads;
+    desc.head_size = head_size;
+    desc.scale = kiln_attention_scale(head_size);
+    return desc;
+}
+
+KILN_API kiln_status kiln_attention(kiln_context *ctx, const kiln_attention_desc *desc);
+
+/* ---- Any descriptor, by its head ---- */
+
+/* The same as the operation's own function. */
+KILN_API kiln_status kiln_run(kiln_context *ctx, const kiln_head *desc);
+
+/* One kernel of a bundle in one cell. The runtime owns this and the structs below, which may grow at the end. */
+typedef struct kiln_kernel_info {
+    const char *operation;
+    const char *kind, *layout; /* the operation's class and layout; "" if it has none */
+    const char *activation, *precision, *target;
+    const char *variant; /* "general" takes any valid problem */
+    const char *name;    /* of the entry point */
+    int threads, registers, shared_bytes;
+    int resident_blocks; /* how many fit one multiprocessor */
+    bool can_split;      /* it can divide its sums among blocks, at the price of scratch and a second launch */
+} kiln_kernel_info;
+
+/* A kernel weighed against one problem. */
+typedef struct kiln_candidate {
+    kiln_kernel_info kernel;
+    int step; /* which of the call's steps it is for, from 0 */
+    bool chosen;
+    const char *refusal; /* the requirement that the problem fails; NULL if it applies, and then: */
+    int64_t blocks;      /* in each split */
+    int splits;
+    double tile_share; /* of the tiles' area, the share inside the problem */
+    double wave_share; /* of the multiprocessors' turns, the share that get a block */
+    double cycles;     /* modelled, and only good for comparing candidates */
+} kiln_candidate;
+
+typedef struct kiln_plan {
+    size_t scratch_bytes;
+    int step_count;                     /* 0 for an empty problem */
+    const kiln_candidate *const *steps; /* what runs, in order */
+} kiln_plan;
+
+/* Does all of the call but the launch. Afterwards the call never loads, allocates or waits, so it can be captured, as
+ * long as only its pointers change and they keep their alignment (up to 16 bytes). `plan` may be NULL; it stays valid
+ * until the handle's next call. */
+KILN_API kiln_status kiln_prepare(kiln_context *ctx, const kiln_head *desc, const kiln_plan **plan);
+
+/* Checks the descriptor and visits every variant that was considered for it. Loads nothing. */
+KILN_API kiln_status kiln_explain(kiln_context *ctx, const kiln_head *desc,
+                                  void (*visit)(const kiln_candidate *candidate, void *user), void *user);
+
+/* For tests and tuning: a step whose cell has this variant uses it, or is refused if it does not apply. `splits` asks
+ * a variant that can split for at most so many parts; 0 leaves that to the cost rule. NULL ends the forcing. */
+KILN_API kiln_status kiln_force_variant(kiln_context *ctx, const char *variant, int splits);
+
+/* Writes a manifest of the cells and tuned variants that the handle has run or prepared, as snprintf does: the result
+ * is the length of the whole text, and at most `size` bytes are written. */
+KILN_API size_t kiln_recorded_manifest(const kiln_context *ctx, char *text, size_t size);
+
+/* Runs a user's own template. Its typed function in kiln_bundle.h calls this. */
+KILN_API kiln_status kiln_run_template(kiln_context *ctx, const char *operation, const char *kind, const char *layout,
+                                       kiln_dtype dtype, kiln_activation activation, double slope, void *args,
+                                       size_t size, const kiln_plan **prepare_only);
+
+/* ---- What a bundle holds ---- */
+
+typedef struct kiln_target_info {
+    const char *bundle; /* its name */
+    const char *name;
+    const char *assembler; /* the ptxas release */
+    int driver;            /* the oldest that loads it: 12000 for CUDA 12.0 */
+    int kernels;
+    size_t bytes;
+} kiln_target_info;
+
+/* Each fails with KILN_BAD_BUNDLE, and visits nothing, if the bundle is of a format that this runtime cannot read. */
+KILN_API kiln_status kiln_each_target(const kiln_bundle *bundle,
+                                      void (*visit)(const kiln_target_info *target, void *user), void *user);
+KILN_API kiln_status kiln_each_kernel(const kiln_bundle *bundle,
+                                      void (*visit)(const kiln_kernel_info *kernel, void *user), void *user);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
