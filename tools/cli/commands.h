@@ -1,0 +1,41 @@
+/* What the tool's commands share. Each command returns the exit status. */
+#ifndef KILN_CLI_COMMANDS_H
+#define KILN_CLI_COMMANDS_H
+
+#include "bundle.h"
+#include "problem.h"
+
+enum { EXIT_BAD_INPUT = 2 }; /* EXIT_FAILURE is for a fault of the machine or of Kiln */
+
+struct options {
+    const char *simulate; /* a model's name or sm_NN */
+    bool gpu, profile;
+    const char *output, *record, *variant;
+    int splits;
+    char *const *words; /* the arguments after the command that are not options */
+    int word_count;
+};
+
+int command_run(const struct options *options);
+int command_explain(const struct options *options);
+int command_info(const struct options *options);
+
+/* These print to standard error and return an exit status; check_status does nothing for KILN_OK. */
+__attribute__((format(printf, 2, 3))) int complain(int exit_status, const char *format, ...);
+int check_status(const kiln_context *ctx, kiln_status status);
+
+/* device.c. Close *ctx whatever the result. */
+kiln_status open_simulator(kiln_context **ctx, const struct options *options);
+int open_device(kiln_context **ctx, const struct options *options);
+
+/* selection.c */
+int prepare_problem(kiln_context *ctx, const struct problem *p, const struct options *options, const kiln_plan **plan);
+int record_manifest(const kiln_context *ctx, const struct options *options);
+
+/* files.c. Replaces the file with `head` and then `body`, or leaves it as it was. */
+int write_file(const char *path, const void *head, size_t head_bytes, const void *body, size_t body_bytes);
+
+/* Opens the file that the first word names, and describes its problem. Close the file whatever the result. */
+int read_problem(struct problem *p, safetensors *file, const struct options *options);
+
+#endif

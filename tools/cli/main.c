@@ -1,0 +1,124 @@
+/* The kiln tool: its command line and its way of reporting errors. */
+#include <getopt.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "commands.h"
+
+static const char usage[] =
+    "Usage: kiln run [OPTIONS] IN.safetensors -o OUT.safetensors [KEY=VALUE ...]\n"
+    "       kiln explain [OPTIONS] IN.safetensors [KEY=VALUE ...]\n"
+    "       kiln explain [OPTIONS] OPERATION [TENSOR=SHAPE ...] [TENSOR ...] [KEY=VALUE ...]\n"
+    "       kiln info [--sim DEVICE]\n"
+    "\n"
+    "  run       Run one operation on a file's tensors and write the result, y\n"
+    "  explain   Show the kernel that a problem gets, and why the others are passed over\n"
+    "  info      Show what the bundle holds, and what this machine's GPU would load\n"
+    "\n"
+    "Options:\n"
+    "  --gpu              Use the GPU; the default is the GPU if there is one, else the simulator\n"
+    "  --sim DEVICE       Use the simulator, as a target such as sm_87 or a model such as orin-nano\n"
+    "  --profile          Print the simulator's counters for each launch\n"
+    "  --variant NAME     Use this kernel variant instead of the one that the cost rule picks\n"
+    "  --splits N         With --variant: divide its sums into at most N parts\n"
+    "  --record FILE      Write a manifest of just the kernels that the problem uses\n"
+    "  -o, --output FILE  Where run writes y\n"
+    "  -h, --help         Show this text\n"
+    "  --version          Show the version\n"
+    "\n"
+    "Example: kiln explain --sim orin-nano linear x=128,384 w=1536,384 bias dtype=f16 act=gelu\n"
+    "\n"
+    "Operations:";
+
+static void print_help(void)
+{
+    fputs(usage, stdout);
+    for (int i = 0; operations[i].name; i++)
+        printf("%s %s", i % 8 ? "" : "\n ", operations[i].name);
+    putchar('\n');
+}
+
+int complain(int exit_status, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("kiln: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    return exit_status;
+}
+
+int check_status(const kiln_context *ctx, kiln_status status)
+{
+    switch (status) {
+    case KILN_OK: return EXIT_SUCCESS;
+    case KILN_INVALID_ARGUMENT:
+    case KILN_BUFFER_TOO_SMALL:
+    case KILN_TOO_LARGE:
+    case KILN_NOT_IN_BUNDLE: return complain(EXIT_BAD_INPUT, "%s", kiln_error(ctx));
+    default: return complain(EXIT_FAILURE, "%s", kiln_error(ctx));
+    }
+}
+
+static int dispatch(const char *command, const struct options *options)
+{
+    bool runs = strcmp(command, "run") == 0;
+    if (options->gpu && (options->simulate || options->profile))
+        return complain(EXIT_BAD_INPUT, "--gpu cannot go with --sim or --profile, which need the simulator");
+    if (options->splits && !options->variant)
+        return complain(EXIT_BAD_INPUT, "--splits needs --variant");
+    if (!runs && (options->output || options->profile))
+        return complain(EXIT_BAD_INPUT, "only run takes -o and --profile");
+    if (runs)
+        return command_run(options);
+    if (strcmp(command, "explain") == 0)
+        return command_explain(options);
+    if (strcmp(command, "info") == 0)
+        return command_info(options);
+    return complain(EXIT_BAD_INPUT, "there is no command '%s'; there are run, explain and info", command);
+}
+
+static bool parse_splits(const char *text, int *splits)
+{
+    char *end;
+    long value = strtol(text, &end, 10);
+    *splits = (int)value;
+    return *end == '\0' && value >= 1 && value <= INT_MAX;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct option long_options[] = {
+        {"gpu", no_argument, NULL, 'g'},          {"sim", required_argument, NULL, 's'},
+        {"profile", no_argument, NULL, 'p'},      {"variant", required_argument, NULL, 'v'},
+        {"splits", required_argument, NULL, 'k'}, {"record", required_argument, NULL, 'r'},
+        {"output", required_argument, NULL, 'o'}, {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},      {NULL, 0, NULL, 0},
+    };
+    struct options options = {0};
+    for (int option; (option = getopt_long(argc, argv, "o:h", long_options, NULL)) != -1;) {
+        switch (option) {
+        case 'g': options.gpu = true; break;
+        case 's': options.simulate = optarg; break;
+        case 'p': options.profile = true; break;
+        case 'v': options.variant = optarg; break;
+        case 'r': options.record = optarg; break;
+        case 'o': options.output = optarg; break;
+        case 'k':
+            if (!parse_splits(optarg, &options.splits))
+                return complain(EXIT_BAD_INPUT, "--splits is '%s', but must be a whole number from 1 on", optarg);
+            break;
+        case 'h': print_help(); return EXIT_SUCCESS;
+        case 'V': printf("kiln %s\n", kiln_version()); return EXIT_SUCCESS;
+        default: return complain(EXIT_BAD_INPUT, "see kiln --help");
+        }
+    }
+    if (optind == argc)
+        return complain(EXIT_BAD_INPUT, "needs a command: run, explain or info; see kiln --help");
+    options.words = argv + optind + 1;
+    options.word_count = argc - optind - 1;
+    return dispatch(argv[optind], &options);
+}

@@ -1,0 +1,107 @@
+/* A problem: named tensors and attributes, from a file and the command line, turned into one descriptor. */
+#ifndef KILN_CLI_PROBLEM_H
+#define KILN_CLI_PROBLEM_H
+
+#include <setjmp.h>
+
+#include "kiln.h"
+#include "safetensors/safetensors.h"
+
+enum { MAX_OPERANDS = 16, MAX_KEYS = 48, KEY_SIZE = 24, MESSAGE_SIZE = 768 };
+
+struct shape {
+    int rank;
+    int64_t dims[SAFETENSORS_MAX_RANK];
+};
+
+/* A tensor that the descriptor uses, and how it is to lie on the device. */
+struct binding {
+    struct shape shape;
+    const void *values;    /* packed; NULL for a fresh output, or if only shapes were given */
+    kiln_operand *operand; /* inside the descriptor */
+    int64_t rows, columns;
+    bool takes_gap;
+};
+
+struct keys {
+    char names[MAX_KEYS][KEY_SIZE];
+    int count;
+};
+
+struct problem {
+    const safetensors *file; /* NULL: attributes give the tensors' shapes */
+    char *const *words;      /* "key=value" or a bare word; later ones win, and all win over the file */
+    int word_count;
+
+    const char *operation;
+    union {
+        kiln_head head;
+        kiln_activate_desc activate;
+        kiln_linear_desc linear;
+        kiln_conv_desc conv;
+        kiln_separable_desc separable;
+        kiln_reduce_desc reduce;
+        kiln_heads_desc heads;
+        kiln_matmul_desc matmul;
+        kiln_softmax_desc softmax;
+        kiln_norm_desc norm;
+        kiln_pool_desc pool;
+        kiln_binary_desc binary;
+        kiln_permute_desc permute;
+        kiln_upsample_desc upsample;
+        kiln_embedding_desc embedding;
+        kiln_cast_desc cast;
+        kiln_attention_desc attention;
+    } desc;
+    struct binding bindings[MAX_OPERANDS];
+    int binding_count;
+    struct binding *output;
+    int64_t offset;
+
+    struct keys known_attributes, known_tensors; /* what the operation asked for: anything else is a mistake */
+    jmp_buf refused;
+    char message[MESSAGE_SIZE];
+};
+
+/* Fills the descriptor, with made-up addresses of the right alignment; or returns false and sets the message. The
+ * caller has set `file`, `words` and, unless the attribute `op` names it, `operation`. */
+bool describe_problem(struct problem *p);
+
+/* ---- For the functions of operations.c. Each refuses the problem, and does not return, on bad input. ---- */
+
+__attribute__((format(printf, 2, 3))) _Noreturn void refuse(struct problem *p, const char *format, ...);
+
+/* attributes.c. Those that take a pointer leave the default in it if the attribute is absent. */
+void remember(struct keys *keys, const char *name);
+bool is_known(const struct keys *keys, const char *name, size_t length);
+void append_name(char *list, size_t size, const char *name);
+const char *text_attribute(struct problem *p, const char *key); /* NULL if absent; "" for a bare word */
+void require_attribute(struct problem *p, const char *key);
+void read_integer(struct problem *p, const char *key, int64_t *value);
+void read_real(struct problem *p, const char *key, double *value);
+bool read_flag(struct problem *p, const char *key);
+int read_list(struct problem *p, const char *key, int64_t *values, int most); /* the count; -1 if absent */
+void read_per_axis(struct problem *p, const char *key, int64_t *values, int axes);
+int read_choice(struct problem *p, const char *key, const char *const *choices); /* NULL ends them; default: 0 */
+kiln_dtype read_dtype(struct problem *p, const char *key, kiln_dtype otherwise);
+kiln_activation read_activation(struct problem *p, const char *key);
+
+/* problem.c. Each binds a tensor to an operand of the descriptor. */
+bool has_tensor(struct problem *p, const char *name);
+struct binding *bind_input(struct problem *p, const char *name, kiln_operand *operand, int least_rank, int most_rank);
+void bind_shaped(struct problem *p, const char *name, kiln_operand *operand, struct shape shape);
+void bind_optional(struct problem *p, const char *name, kiln_operand *operand, struct shape shape);
+void bind_output(struct problem *p, kiln_operand *operand, kiln_dtype dtype, struct shape shape);
+void require_shape(struct problem *p, const char *name, struct shape found, struct shape needed);
+
+int64_t product(const struct shape *shape, int first, int end); /* of the axes from `first` to before `end` */
+int64_t from_end(const struct shape *shape, int place);         /* 1 gives the last axis */
+
+/* operations.c */
+struct operation {
+    const char *name;
+    void (*describe)(struct problem *p);
+};
+extern const struct operation operations[]; /* ends with a NULL name */
+
+#endif
