@@ -1,0 +1,27 @@
+/* What the bundle under test holds, and which of its kernels the tests have launched. */
+#ifndef KILN_TESTS_INVENTORY_H
+#define KILN_TESTS_INVENTORY_H
+
+#include "kiln.h"
+
+enum { MAX_TARGETS = 32 };
+
+struct targets {
+    const char *names[MAX_TARGETS];
+    int count;
+};
+
+struct targets bundle_targets(void);
+
+/* Whether settings.target has such a cell. NULL matches anything. */
+bool bundle_has(const char *operation, const char *precision, const char *activation);
+
+/* Call once, before forking: the processes that follow share one record. */
+void begin_inventory(void);
+void note_launch(const kiln_kernel_info *kernel);
+bool was_launched_by_this_process(const kiln_kernel_info *kernel);
+
+/* Prints the kernels of `target` that no process launched, and returns their number. */
+int report_unlaunched(const char *target, int *kernels);
+
+#endif

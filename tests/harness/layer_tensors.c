@@ -1,0 +1,114 @@
+#include "layer_tensors.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+enum parts draw_parts(struct trial *t)
+{
+    return (enum parts)draw(t, 0, 2 * IN_PLACE - 1);
+}
+
+const double *weights(struct trial *t, kiln_operand *w, int64_t rows, int64_t columns, int64_t terms)
+{
+    struct tensor *tensor = input(t, w, rows, columns);
+    rescale(tensor, 1 / sqrt((double)terms), 0);
+    return tensor->values;
+}
+
+void add_channel_terms(struct trial *t, struct layer *layer, enum parts parts, kiln_operand *bias,
+                       kiln_batch_norm *norm, int64_t channels)
+{
+    if (parts & BIAS)
+        layer->bias = input(t, bias, 1, channels)->values;
+    if (!norm || !(parts & BATCH_NORM))
+        return;
+    kiln_dtype dtype = t->dtype == KILN_F64 ? KILN_F64 : KILN_F32;
+    layer->gamma = input_as(t, dtype, &norm->gamma, 1, channels)->values;
+    layer->beta = input_as(t, dtype, &norm->beta, 1, channels)->values;
+    layer->mean = input_as(t, dtype, &norm->mean, 1, channels)->values;
+    struct tensor *variance = input_as(t, dtype, &norm->variance, 1, channels);
+    for (int64_t channel = 0; channel < channels; channel++)
+        set_value(variance, channel, draw_uniform(t, 0.01, 1));
+    layer->variance = variance->values;
+    norm->epsilon = draw_uniform(t, 0, 0.05); /* large enough to show in 16 bits */
+}
+
+struct bounded *add_residual_and_output(struct trial *t, struct layer *layer, enum parts parts, kiln_operand *residual,
+                                        kiln_operand *y, struct extent extent)
+{
+    if (parts & RESIDUAL) {
+        struct tensor *tensor = input(t, residual, extent.rows, extent.columns);
+        layer->residual = tensor->values;
+        if (parts & IN_PLACE)
+            return output_over(t, y, tensor);
+    }
+    return output(t, y, extent.rows, extent.columns);
+}
+
+static struct extent image_extent(kiln_layout layout, int64_t batch, int64_t channels, int64_t pixels, int64_t width)
+{
+    int64_t columns = layout == KILN_NHWC ? channels : width;
+    return (struct extent){batch * channels * pixels / columns, columns};
+}
+
+struct extent input_extent(kiln_layout layout, int64_t batch, int64_t channels, const kiln_window *window)
+{
+    return image_extent(layout, batch, channels, window_inputs(window), window->input[window->axes - 1]);
+}
+
+struct extent output_extent(kiln_layout layout, int64_t batch, int64_t channels, const kiln_window *window)
+{
+    return image_extent(layout, batch, channels, window_outputs(window), window_output(window, window->axes - 1));
+}
+
+kiln_window square_window(int64_t height, int64_t width, int64_t filter, int64_t stride, int64_t pad)
+{
+    kiln_window window = kiln_window_defaults();
+    for (int axis = 0; axis < 2; axis++) {
+        window.input[axis] = axis ? width : height;
+        window.filter[axis] = filter;
+        window.stride[axis] = stride;
+        window.pad_before[axis] = window.pad_after[axis] = pad;
+    }
+    return window;
+}
+
+kiln_window draw_window(struct trial *t, int64_t pixels)
+{
+    kiln_window window = kiln_window_defaults();
+    window.axes = (int)draw(t, 1, KILN_MAX_AXES);
+    int64_t most_outputs = (int64_t)pow((double)pixels, 1.0 / window.axes);
+    for (int axis = 0; axis < window.axes; axis++) {
+        window.filter[axis] = draw(t, 1, 6 - window.axes);
+        window.stride[axis] = draw(t, 1, 3);
+        window.dilation[axis] = draw(t, 0, 2) ? 1 : draw(t, 2, 3);
+        int64_t reach = (window.filter[axis] - 1) * window.dilation[axis] + 1;
+        int64_t padded = reach + draw(t, 0, most_outputs * window.stride[axis] - 1);
+        int64_t most_padding = (padded - 1) / 2 < 3 ? (padded - 1) / 2 : 3;
+        window.pad_before[axis] = draw(t, 0, most_padding);
+        window.pad_after[axis] = draw(t, 0, most_padding);
+        window.input[axis] = padded - window.pad_before[axis] - window.pad_after[axis];
+    }
+    return window;
+}
+
+const char *spell_window(const kiln_window *window)
+{
+    static char text[1024];
+    const char *names[] = {"input", "filter", "stride", "dilation", "pad", "pad_end"};
+    const int64_t *fields[] = {window->input,    window->filter,     window->stride,
+                               window->dilation, window->pad_before, window->pad_after};
+    char *end = text;
+    for (size_t field = 0; field < COUNT(fields); field++) {
+        end += sprintf(end, "%s%s", field ? " " : "", names[field]);
+        for (int axis = 0; axis < window->axes; axis++)
+            end += sprintf(end, "%c%" PRId64, axis ? ',' : '=', fields[field][axis]);
+    }
+    return text;
+}
+
+const char *layout_name(kiln_layout layout)
+{
+    return layout == KILN_NHWC ? "nhwc" : "nchw";
+}

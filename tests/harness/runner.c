@@ -1,0 +1,274 @@
+/* Runs the suites, each on each target in a process of its own: the simulator is one device for a process's life, and
+ * a fault spoils a context for good. This process never loads a driver, since a forked child could not use it. */
+#include <fnmatch.h>
+#include <getopt.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "inventory.h"
+#include "trial.h"
+
+static const char usage[] =
+    "Usage: kiln-tests [--gpu | --target sm_NN] [--seed N] [--complete] [--verbose] [PATTERN]\n"
+    "Runs the suites or tests whose names match PATTERN. Without one it runs all, and fails if a kernel of the\n"
+    "bundle was never launched. --complete fails a problem that the bundle lacks, which is otherwise skipped.\n";
+
+enum { MAX_SUITES = 64, MAX_TESTS = 64 };
+
+struct job {
+    const struct suite *suite;
+    const char *target;
+    pid_t process;
+    FILE *log;
+    bool done, failed;
+    double cpu_seconds;
+    struct tally tally;
+};
+
+struct settings settings = {.seed = 1};
+struct tally *tally;
+static struct suite suites[MAX_SUITES];
+static int suite_count;
+static const char *pattern;
+static bool verbose;
+
+void register_suite(struct suite suite)
+{
+    if (suite_count == MAX_SUITES || suite.count > MAX_TESTS)
+        abort();
+    suites[suite_count++] = suite;
+}
+
+int sm_of(const char *target)
+{
+    return (int)strtol(target + strlen("sm_"), NULL, 10);
+}
+
+const char *simulator_path(void)
+{
+    static char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/sim/libcuda.so.1", settings.build);
+    return path;
+}
+
+kiln_options device_options(void)
+{
+    kiln_options options = kiln_options_defaults();
+    if (!settings.gpu)
+        options.driver = simulator_path();
+    return options;
+}
+
+static size_t select_tests(const struct suite *suite, struct CMUnitTest *selected)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < suite->count; i++)
+        if (!pattern || fnmatch(pattern, suite->name, 0) == 0 || fnmatch(pattern, suite->tests[i].name, 0) == 0)
+            selected[count++] = suite->tests[i];
+    return count;
+}
+
+static _Noreturn void run_job(struct job *job)
+{
+    if (job->log) {
+        dup2(fileno(job->log), STDOUT_FILENO);
+        dup2(fileno(job->log), STDERR_FILENO);
+    }
+    settings.target = job->target;
+    tally = &job->tally;
+    char text[PATH_MAX];
+    snprintf(text, sizeof text, "sm_%d", sm_of(job->target));
+    setenv("KILN_SIM_SM", text, true);
+    snprintf(text, sizeof text, "%s/kernels/", settings.build);
+    setenv("KILN_SIM_PTX", text, !settings.gpu);
+
+    struct CMUnitTest tests[MAX_TESTS];
+    size_t count = select_tests(job->suite, tests);
+    CMFixtureFunction open = job->suite->reach == WITHOUT_A_DEVICE ? NULL : open_shared_handle;
+    exit(_cmocka_run_group_tests(job->suite->name, tests, count, open, close_shared_handle) != 0);
+}
+
+static void start_job(struct job *job)
+{
+    job->log = verbose ? NULL : tmpfile();
+    fflush(stdout);
+    pid_t process = fork();
+    if (process == 0)
+        run_job(job);
+    if (process < 0) {
+        perror("kiln-tests: fork");
+        exit(EXIT_FAILURE);
+    }
+    job->process = process;
+}
+
+static void print_failure(struct job *job, int status)
+{
+    printf("---- %s on %s, seed %llu ----\n", job->suite->name, job->target, (unsigned long long)settings.seed);
+    char line[1024];
+    for (bool readable = job->log && fseek(job->log, 0, SEEK_SET) == 0; readable && fgets(line, sizeof line, job->log);)
+        if (strncmp(line, "[ RUN ", 6) != 0 && !strstr(line, " OK ]") && !strstr(line, "SKIPPED"))
+            fputs(line, stdout);
+    if (WIFSIGNALED(status))
+        printf("ended by the signal %s\n", strsignal(WTERMSIG(status)));
+}
+
+/* Prints a suite's line once all of its jobs have ended. */
+static void print_suite(const struct job *jobs, int count, const struct suite *suite)
+{
+    struct CMUnitTest tests[MAX_TESTS];
+    struct job sum = {0};
+    int runs = 0;
+    for (const struct job *job = jobs; job < jobs + count; job++) {
+        if (job->suite != suite)
+            continue;
+        if (!job->done)
+            return;
+        runs += (int)select_tests(suite, tests);
+        sum.failed |= job->failed;
+        sum.cpu_seconds += job->cpu_seconds;
+        sum.tally.skipped += job->tally.skipped;
+        sum.tally.problems += job->tally.problems;
+        sum.tally.launches += job->tally.launches;
+    }
+    const char *result = sum.failed ? "FAILED" : sum.tally.skipped == runs ? "skipped" : "ok";
+    printf("%-14s %-8s %6d %8d %9d %9d %8.1f\n", suite->name, result, runs - sum.tally.skipped, sum.tally.skipped,
+           sum.tally.problems, sum.tally.launches, sum.cpu_seconds);
+}
+
+static bool finish_a_job(struct job *jobs, int count)
+{
+    int status;
+    struct rusage used;
+    pid_t process = wait4(-1, &status, 0, &used);
+    struct job *job = jobs;
+    while (job->done || job->process != process)
+        if (++job == jobs + count)
+            abort();
+    job->done = true;
+    job->failed = status != 0;
+    job->cpu_seconds =
+        (double)(used.ru_utime.tv_sec + used.ru_stime.tv_sec) + 1e-6 * (used.ru_utime.tv_usec + used.ru_stime.tv_usec);
+    if (job->failed)
+        print_failure(job, status);
+    if (job->log)
+        fclose(job->log);
+    print_suite(jobs, count, job->suite);
+    return !job->failed;
+}
+
+static void *shared_memory(size_t bytes)
+{
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        abort();
+    return memory;
+}
+
+static bool run_suites(const struct targets *targets)
+{
+    struct job *jobs = shared_memory(MAX_SUITES * MAX_TARGETS * sizeof *jobs);
+    struct CMUnitTest tests[MAX_TESTS];
+    int count = 0;
+    for (const struct suite *suite = suites; suite < suites + suite_count; suite++)
+        for (int i = 0; select_tests(suite, tests) && i < (suite->reach == ON_EVERY_TARGET ? targets->count : 1); i++)
+            jobs[count++] = (struct job){.suite = suite, .target = targets->names[i]};
+    if (count == 0) {
+        printf("no suite or test matches '%s'\n", pattern);
+        return false;
+    }
+
+    printf("%-14s %-8s %6s %8s %9s %9s %8s\n", "suite", "result", "tests", "skipped", "problems", "launches", "CPU s");
+    long most = verbose ? 1 : sysconf(_SC_NPROCESSORS_ONLN);
+    if (settings.gpu && most > 4)
+        most = 4; /* each process holds a context, which is hundreds of megabytes */
+    bool passed = true;
+    for (int started = 0, finished = 0; finished < count; finished++) {
+        while (started < count && started - finished < most)
+            start_job(&jobs[started++]);
+        passed &= finish_a_job(jobs, count);
+    }
+    return passed;
+}
+
+static bool every_kernel_was_launched(const struct targets *targets)
+{
+    int kernels = 0, unlaunched = 0;
+    for (int i = 0; i < targets->count; i++)
+        unlaunched += report_unlaunched(targets->names[i], &kernels);
+    printf("%d of %d kernels launched, for %d target%s on %s\n", kernels - unlaunched, kernels, targets->count,
+           targets->count == 1 ? "" : "s", settings.gpu ? "the machine's driver" : "the simulator");
+    return unlaunched == 0;
+}
+
+/* The target that the GPU loads, found out by a child. */
+static const char *gpu_target(void)
+{
+    enum { NAME_SIZE = 32 };
+    char *target = shared_memory(NAME_SIZE);
+    if (fork() == 0) {
+        kiln_context *ctx;
+        if (kiln_open(&ctx, &kiln_default_bundle, NULL) == KILN_OK) {
+            snprintf(target, NAME_SIZE, "%s", kiln_get_device(ctx)->target);
+            printf("%s, target %s\n", kiln_get_device(ctx)->name, target);
+        } else {
+            printf("%s\n", kiln_error(ctx));
+        }
+        kiln_close(ctx);
+        exit(EXIT_SUCCESS);
+    }
+    wait(NULL);
+    if (!*target)
+        exit(EXIT_FAILURE);
+    return target;
+}
+
+static struct targets choose_targets(const char *only)
+{
+    struct targets all = bundle_targets();
+    for (int i = 0; only && i < all.count; i++)
+        if (strcmp(all.names[i], only) == 0)
+            return (struct targets){{all.names[i]}, 1};
+    if (only) {
+        printf("the bundle has no target %s\n", only);
+        exit(EXIT_FAILURE);
+    }
+    return all;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"gpu", no_argument, NULL, 'g'},        {"target", required_argument, NULL, 't'},
+        {"seed", required_argument, NULL, 's'}, {"complete", no_argument, NULL, 'c'},
+        {"verbose", no_argument, NULL, 'v'},    {NULL, 0, NULL, 0},
+    };
+    const char *only = NULL;
+    for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+        switch (option) {
+        case 'g': settings.gpu = true; break;
+        case 't': only = optarg; break;
+        case 's': settings.seed = strtoull(optarg, NULL, 10); break;
+        case 'c': settings.complete = true; break;
+        case 'v': verbose = true; break;
+        default: fputs(usage, stderr); return EXIT_FAILURE;
+        }
+    }
+    pattern = argv[optind];
+    static char program[PATH_MAX];
+    settings.build = realpath("/proc/self/exe", program) ? dirname(dirname(program)) : ".";
+    setvbuf(stdout, NULL, _IOLBF, 0);
+
+    struct targets targets = choose_targets(settings.gpu ? gpu_target() : only);
+    begin_inventory();
+    bool passed = run_suites(&targets);
+    if (!pattern)
+        passed &= every_kernel_was_launched(&targets);
+    return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,182 @@
+/* A trial's tensors: their values on the host, and their place and surroundings on the device. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "trial.h"
+
+enum { POISON = 0xff /* a NaN in every precision */, GUARD_BYTES = 256 };
+
+static void *allocate(size_t count, size_t size)
+{
+    void *memory = calloc(count + 1, size);
+    if (!memory)
+        fail_because("out of memory");
+    return memory;
+}
+
+/* An offset or a gap, in elements. */
+static int64_t draw_displacement(struct trial *t, size_t element_size, enum placement odd_placement)
+{
+    switch (t->placement) {
+    case ALIGNED_GAPS: return draw(t, 0, 3) * (int64_t)(16 / element_size);
+    case EVEN_GAPS: return draw(t, 0, 3) * 2;
+    case SCATTERED: return draw(t, 0, 7);
+    default: return t->placement == odd_placement && t->odd_one == t->tensor_count;
+    }
+}
+
+static struct tensor *place(struct trial *t, kiln_dtype dtype, int64_t rows, int64_t columns, size_t guard)
+{
+    assert_in_range(t->tensor_count, 0, MAX_TENSORS - 1);
+    size_t size = kiln_dtype_size(dtype);
+    int64_t offset = draw_displacement(t, size, ODD_POINTER), gap = draw_displacement(t, size, ODD_PITCH);
+    size_t bytes = rows && columns ? ((rows - 1) * (columns + gap) + columns) * size : 0;
+    struct tensor *tensor = &t->tensors[t->tensor_count++];
+    *tensor =
+        (struct tensor){.rows = rows, .columns = columns, .count = rows * columns, .start = guard + offset * size};
+    size_t total = tensor->start + (bytes ? bytes : size) + guard;
+    assert_ok(t->ctx, kiln_alloc(t->ctx, &tensor->allocation, dtype, (int64_t)(total / size)));
+    tensor->operand = (kiln_operand){(uint8_t *)tensor->allocation.data + tensor->start, bytes, dtype,
+                                     rows > 1 && gap ? columns + gap : 0};
+    return tensor;
+}
+
+struct tensor *input_as(struct trial *t, kiln_dtype dtype, kiln_operand *operand, int64_t rows, int64_t columns)
+{
+    struct tensor *tensor = place(t, dtype, rows, columns, 0);
+    tensor->values = allocate(tensor->count, sizeof *tensor->values);
+    for (int64_t i = 0; i < tensor->count; i++)
+        set_value(tensor, i, draw_normal(t));
+    *operand = tensor->operand;
+    return tensor;
+}
+
+struct tensor *input(struct trial *t, kiln_operand *operand, int64_t rows, int64_t columns)
+{
+    return input_as(t, t->dtype, operand, rows, columns);
+}
+
+struct bounded *output_over(struct trial *t, kiln_operand *operand, struct tensor *tensor)
+{
+    t->y = tensor;
+    t->want = allocate(tensor->count, sizeof *t->want);
+    *operand = tensor->operand;
+    return t->want;
+}
+
+struct bounded *output(struct trial *t, kiln_operand *operand, int64_t rows, int64_t columns)
+{
+    return output_over(t, operand, place(t, t->dtype, rows, columns, GUARD_BYTES));
+}
+
+void discard_tensors(struct trial *t)
+{
+    for (; t->tensor_count > 0; t->tensor_count--) {
+        struct tensor *tensor = &t->tensors[t->tensor_count - 1];
+        kiln_free(t->ctx, &tensor->allocation);
+        free(tensor->values);
+    }
+    free(t->want);
+    t->want = NULL;
+    t->y = NULL;
+}
+
+void set_value(struct tensor *tensor, int64_t index, double value)
+{
+    tensor->values[index] = round_to(tensor->operand.dtype, value);
+}
+
+void rescale(struct tensor *tensor, double factor, double shift)
+{
+    for (int64_t i = 0; i < tensor->count; i++)
+        set_value(tensor, i, tensor->values[i] * factor + shift);
+}
+
+void spread_magnitudes(struct trial *t, struct tensor *tensor)
+{
+    for (int64_t i = 0; i < tensor->count; i++)
+        set_value(tensor, i, tensor->values[i] * pow(10, draw_uniform(t, -4, 1.5)));
+}
+
+void plant_special_values(struct tensor *tensor)
+{
+    static const double sizes[] = {NAN, INFINITY, 0,  1e-310, 1e-40, 1e-30, 1e-6, 1e-3, 3,    6,    10,    13.24,
+                                   20,  45,       89, 104,    709,   750,   6e4,  1e13, 1e20, 3e38, 1e160, 1.7e308};
+    for (int64_t i = 0; i < tensor->count && i < 2 * (int64_t)COUNT(sizes); i++)
+        set_value(tensor, i, i % 2 ? -sizes[i / 2] : sizes[i / 2]);
+}
+
+static size_t byte_of(const struct tensor *tensor, int64_t index)
+{
+    int64_t pitch = tensor->operand.pitch ? tensor->operand.pitch : tensor->columns;
+    int64_t element = index / tensor->columns * pitch + index % tensor->columns;
+    return tensor->start + element * kiln_dtype_size(tensor->operand.dtype);
+}
+
+static uint8_t *initial_image(const struct tensor *tensor)
+{
+    uint8_t *image = allocate(tensor->allocation.bytes, 1);
+    memset(image, POISON, tensor->allocation.bytes);
+    for (int64_t i = 0; tensor->values && i < tensor->count; i++)
+        encode(tensor->operand.dtype, tensor->values[i], image + byte_of(tensor, i));
+    return image;
+}
+
+void upload_tensor(struct trial *t, const struct tensor *tensor)
+{
+    uint8_t *image = initial_image(tensor);
+    kiln_status status = kiln_upload(t->ctx, tensor->allocation, image, tensor->allocation.bytes);
+    free(image);
+    assert_ok(t->ctx, status);
+}
+
+void upload_tensors(struct trial *t)
+{
+    for (int i = 0; i < t->tensor_count; i++)
+        upload_tensor(t, &t->tensors[i]);
+}
+
+uint8_t *download_tensor(struct trial *t, const struct tensor *tensor)
+{
+    uint8_t *image = allocate(tensor->allocation.bytes, 1);
+    assert_ok(t->ctx, kiln_download(t->ctx, image, tensor->allocation, tensor->allocation.bytes));
+    return image;
+}
+
+bool is_as_uploaded(struct trial *t, const struct tensor *tensor)
+{
+    uint8_t *now = download_tensor(t, tensor), *before = initial_image(tensor);
+    bool same = memcmp(now, before, tensor->allocation.bytes) == 0;
+    free(now);
+    free(before);
+    return same;
+}
+
+const char *find_fault_in_output(struct trial *t)
+{
+    static const uint8_t poison[8] = {POISON, POISON, POISON, POISON, POISON, POISON, POISON, POISON};
+    static char fault[256];
+    const struct tensor *y = t->y;
+    kiln_dtype dtype = y->operand.dtype;
+    uint8_t *image = download_tensor(t, y);
+    int64_t wrong = 0;
+    *fault = '\0';
+    for (int64_t i = y->count - 1; i >= 0; i--) {
+        uint8_t *element = image + byte_of(y, i);
+        double got = decode(dtype, element);
+        bool unwritten = memcmp(element, poison, kiln_dtype_size(dtype)) == 0;
+        memset(element, POISON, kiln_dtype_size(dtype));
+        if (!is_acceptable(dtype, got, t->want[i]))
+            snprintf(fault, sizeof fault,
+                     "%" PRId64 " of %" PRId64 " wrong; y[%" PRId64 "][%" PRId64 "] = %.17g%s, want %.17g within %.3g",
+                     ++wrong, y->count, i / y->columns, i % y->columns, got, unwritten ? " (never written)" : "",
+                     t->want[i].value, t->want[i].error);
+    }
+    for (size_t at = 0; !*fault && at < y->allocation.bytes; at++)
+        if (image[at] != POISON)
+            snprintf(fault, sizeof fault, "a write outside y, at byte %td from its start", (ptrdiff_t)(at - y->start));
+    free(image);
+    return *fault ? fault : NULL;
+}

@@ -1,0 +1,130 @@
+/* A trial holds one problem at a time against its reference. A test makes the problem's tensors, works out what y
+ * should be, and has it judged:
+ *
+ *     kiln_softmax_desc d = kiln_softmax_defaults();
+ *     ...
+ *     const struct tensor *x = input(t, &d.x, d.rows, d.columns);
+ *     struct bounded *want = output(t, &d.y, d.rows, d.columns);
+ *     ... fill want[] from x->values[] ...
+ *     judge(t, &d.head, "%d rows of %d", rows, columns);
+ *
+ * Outputs, gaps and guards start as poison. Inputs end where their allocation does, so that the simulator sees a read
+ * past the end. The numbers are drawn from the seed, the target and the test's name. */
+#ifndef KILN_TESTS_TRIAL_H
+#define KILN_TESTS_TRIAL_H
+
+#include "reference/bounds.h"
+#include "suite.h"
+
+enum { MAX_TENSORS = 20 };
+
+/* A tensor of one row never has a pitch: give a packed operand, such as a filter, as one row. */
+struct tensor {
+    kiln_operand operand;
+    int64_t rows, columns, count;
+    double *values; /* packed, and exact in the dtype; NULL for a fresh output */
+    kiln_operand allocation;
+    size_t start; /* of the operand in the allocation, in bytes */
+};
+
+enum placement {
+    PACKED,       /* aligned, without gaps */
+    ALIGNED_GAPS, /* pointers and gaps are multiples of 16 bytes */
+    EVEN_GAPS,    /* multiples of two elements */
+    SCATTERED,    /* any */
+    PLACEMENT_COUNT,
+    ODD_POINTER, /* packed, but tensor number `odd_one` starts one element late */
+    ODD_PITCH    /* packed, but that tensor has a gap of one element */
+};
+
+enum variants {
+    EVERY_VARIANT, /* each that accepts the problem; one that can split also with several splits */
+    NEW_VARIANTS   /* the runtime's choice, and any other whose kernel this suite has not launched yet */
+};
+
+struct trial {
+    kiln_context *ctx;
+
+    /* A test sets these, and they hold until it sets them again. */
+    kiln_dtype dtype; /* of the tensors made next */
+    kiln_math math;
+    enum placement placement;
+    int odd_one;
+    enum variants variants;
+    bool twice; /* run again, and require the same bits */
+
+    uint64_t random;
+    struct tensor tensors[MAX_TENSORS], *y;
+    int tensor_count;
+    struct bounded *want;
+    int judged, lacking; /* problems that were run, and that the bundle has no cell for */
+};
+
+/* ---- trial.c ---- */
+
+int open_shared_handle(void **state);
+int close_shared_handle(void **state);
+
+enum precisions {
+    F32 = 1,
+    F16 = 2,
+    BF16 = 4,
+    F64 = 8,
+    TF32 = 16,
+    MODEL_DTYPES = F32 | F16 | BF16,
+    ALL_DTYPES = MODEL_DTYPES | F64,
+    ALL_PRECISIONS = ALL_DTYPES | TF32
+};
+
+/* `while (next_precision(t, set))` steps dtype and math through a set. */
+bool next_precision(struct trial *t, enum precisions set);
+const char *precision_name(const struct trial *t);
+
+/* Each draws from what the bundle has for `operation`, so that a trimmed bundle is tested as well as the full one. */
+void draw_precision(struct trial *t, const char *operation, enum precisions set);
+kiln_activation draw_activation(struct trial *t, const char *operation);
+
+/* Skips the test, unless the bundle should be complete, if it lacks such a cell. NULL matches anything. */
+void require_cell(const char *operation, const char *precision, const char *activation);
+
+int64_t draw(struct trial *t, int64_t least, int64_t most);
+double draw_uniform(struct trial *t, double least, double most);
+double draw_normal(struct trial *t);
+
+#define assert_ok(ctx, call) require_status(ctx, call, KILN_OK, NULL, #call)
+#define assert_refused(ctx, call, status, sentence) require_status(ctx, call, status, sentence, #call)
+void require_status(const kiln_context *ctx, kiln_status got, kiln_status want, const char *sentence, const char *call);
+
+/* ---- tensors.c ---- */
+
+/* Each makes a tensor of t->dtype and points `operand` at it. An input starts with standard normal values. */
+struct tensor *input(struct trial *t, kiln_operand *operand, int64_t rows, int64_t columns);
+struct tensor *input_as(struct trial *t, kiln_dtype dtype, kiln_operand *operand, int64_t rows, int64_t columns);
+
+/* Each returns the packed array of expected values, for the test to fill. The second makes an input the output too. */
+struct bounded *output(struct trial *t, kiln_operand *operand, int64_t rows, int64_t columns);
+struct bounded *output_over(struct trial *t, kiln_operand *operand, struct tensor *tensor);
+
+/* These round to the tensor's dtype. */
+void set_value(struct tensor *tensor, int64_t index, double value);
+void rescale(struct tensor *tensor, double factor, double shift);
+void spread_magnitudes(struct trial *t, struct tensor *tensor);
+
+/* Zeros, subnormals, where exp and the formats overflow, infinities and NaN, as many as the tensor holds. */
+void plant_special_values(struct tensor *tensor);
+
+/* For a test that runs the problem in a way of its own; judge does all of these. */
+void upload_tensors(struct trial *t);
+void upload_tensor(struct trial *t, const struct tensor *tensor);
+uint8_t *download_tensor(struct trial *t, const struct tensor *tensor); /* the whole allocation; free it */
+bool is_as_uploaded(struct trial *t, const struct tensor *tensor);
+const char *find_fault_in_output(struct trial *t); /* NULL if y is as expected, and all around it untouched */
+void discard_tensors(struct trial *t);
+
+/* ---- judge.c ---- */
+
+/* Runs the problem on t->variants and fails the test, quoting the description, unless each gives the expected values
+ * and touches nothing else. Then discards the tensors. */
+__attribute__((format(printf, 3, 4))) void judge(struct trial *t, const kiln_head *desc, const char *format, ...);
+
+#endif

@@ -1,0 +1,242 @@
+#include <inttypes.h>
+#include <math.h>
+
+#include "harness/layer_tensors.h"
+
+struct geometry {
+    int64_t batch, in, out, groups;
+    kiln_window window;
+};
+
+struct conv {
+    kiln_conv_desc desc;
+    enum parts parts;
+    struct tensor *x;
+    struct layer layer;
+    struct bounded *want;
+};
+
+static struct conv make(struct trial *t, kiln_layout layout, struct geometry g, enum parts parts)
+{
+    struct conv p = {.desc = kiln_conv_defaults(), .parts = parts};
+    kiln_conv_desc *d = &p.desc;
+    d->layout = layout;
+    d->math = t->math;
+    d->batch = g.batch;
+    d->in_channels = g.in;
+    d->out_channels = g.out;
+    d->groups = g.groups;
+    d->window = g.window;
+    d->activation = draw_activation(t, "conv");
+    d->slope = draw_uniform(t, 0.01, 0.5);
+    d->residual_after = parts & RESIDUAL_AFTER;
+    struct extent x = input_extent(layout, g.batch, g.in, &g.window);
+    int64_t terms = g.in / g.groups * window_taps(&g.window);
+    p.x = input(t, &d->x, x.rows, x.columns);
+    p.layer.w = weights(t, &d->w, 1, g.out * terms, terms);
+    add_channel_terms(t, &p.layer, parts, &d->bias, &d->batch_norm, g.out);
+    p.want = add_residual_and_output(t, &p.layer, parts, &d->residual, &d->y,
+                                     output_extent(layout, g.batch, g.out, &g.window));
+    return p;
+}
+
+static void check(struct trial *t, struct conv p)
+{
+    const kiln_conv_desc *d = &p.desc;
+    reference_conv(d, p.x->values, &p.layer, p.want);
+    judge(t, &d->head, "conv %s, batch %" PRId64 ", %" PRId64 " to %" PRId64 " in %" PRId64 " groups, %s, %s, parts %d",
+          layout_name(d->layout), d->batch, d->in_channels, d->out_channels, d->groups, spell_window(&d->window),
+          activation_name(d->activation), p.parts);
+}
+
+static void check_everywhere(struct trial *t, const struct geometry *geometries, size_t count)
+{
+    while (next_precision(t, ALL_PRECISIONS))
+        for (kiln_layout layout = KILN_NHWC; layout <= KILN_NCHW; layout++)
+            for (size_t i = 0; i < count; i++)
+                check(t, make(t, layout, geometries[i], draw_parts(t)));
+}
+
+static void pointwise_layers_of_edge_networks_are_right(void **state)
+{
+    const struct geometry layers[] = {
+        {1, 16, 96, 1, square_window(8, 8, 1, 1, 0)},
+        {2, 72, 24, 1, square_window(7, 7, 1, 1, 0)},
+        {3, 40, 16, 1, square_window(1, 1, 1, 1, 0)}, /* squeeze and excite */
+        {1, 18, 10, 1, square_window(5, 6, 1, 1, 0)},
+    };
+    struct trial *t = *state;
+    t->variants = NEW_VARIANTS;
+    check_everywhere(t, layers, COUNT(layers));
+}
+
+static void dense_layers_of_edge_networks_are_right(void **state)
+{
+    const struct geometry layers[] = {
+        {1, 3, 16, 1, square_window(15, 14, 3, 2, 1)}, {1, 3, 16, 1, square_window(12, 12, 7, 2, 3)},
+        {1, 16, 24, 1, square_window(7, 7, 3, 1, 1)},  {2, 64, 16, 1, square_window(7, 5, 1, 2, 0)},
+        {1, 6, 10, 1, square_window(6, 5, 3, 1, 1)},
+    };
+    struct trial *t = *state;
+    t->variants = NEW_VARIANTS;
+    check_everywhere(t, layers, COUNT(layers));
+}
+
+static void grouped_layers_of_edge_networks_are_right(void **state)
+{
+    const struct geometry layers[] = {
+        {1, 16, 16, 4, square_window(5, 6, 3, 1, 1)},
+        {2, 16, 32, 2, square_window(7, 5, 3, 2, 1)},
+        {1, 15, 6, 3, square_window(4, 4, 1, 1, 0)},
+    };
+    struct trial *t = *state;
+    t->variants = NEW_VARIANTS;
+    check_everywhere(t, layers, COUNT(layers));
+}
+
+static void depthwise_layers_of_edge_networks_are_right(void **state)
+{
+    const struct geometry layers[] = {
+        {2, 24, 24, 24, square_window(9, 11, 3, 1, 1)}, {1, 16, 16, 16, square_window(14, 13, 3, 2, 1)},
+        {1, 40, 40, 40, square_window(7, 7, 5, 1, 2)},  {2, 8, 8, 8, square_window(11, 16, 5, 2, 2)},
+        {1, 8, 8, 8, square_window(6, 8, 7, 1, 3)},     {1, 4, 12, 4, square_window(5, 5, 3, 1, 1)},
+    };
+    check_everywhere(*state, layers, COUNT(layers));
+}
+
+/* Channel counts are multiples of `multiple`, so that the tuned variants get their turn. */
+static struct geometry draw_geometry(struct trial *t, kiln_conv_class kind, int multiple)
+{
+    struct geometry g = {.groups = 1, .window = draw_window(t, 48)};
+    g.batch = draw(t, 1, 2);
+    g.in = multiple * draw(t, 1, 16 / multiple);
+    g.out = multiple * draw(t, 1, 40 / multiple);
+    if (kind == KILN_CONV_POINTWISE) {
+        g.in *= 3;
+        for (int axis = 0; axis < g.window.axes; axis++) {
+            g.window.input[axis] = window_output(&g.window, axis);
+            g.window.filter[axis] = g.window.stride[axis] = 1;
+            g.window.pad_before[axis] = g.window.pad_after[axis] = 0;
+        }
+    } else if (kind == KILN_CONV_GROUPED) {
+        g.groups = draw(t, 2, 3);
+        g.in *= g.groups;
+        g.out *= g.groups;
+    } else if (kind == KILN_CONV_DEPTHWISE) {
+        g.groups = g.in = g.out;
+        g.out *= draw(t, 0, 3) ? 1 : draw(t, 2, 3);
+    }
+    return g;
+}
+
+static void conv_is_right_for_random_geometries_pitches_and_alignments(void **state)
+{
+    static const int multiples[] = {[PACKED] = 8, [ALIGNED_GAPS] = 8, [EVEN_GAPS] = 2, [SCATTERED] = 1};
+    struct trial *t = *state;
+    for (kiln_conv_class kind = KILN_CONV_POINTWISE; kind <= KILN_CONV_DENSE; kind++)
+        for (kiln_layout layout = KILN_NHWC; layout <= KILN_NCHW; layout++)
+            for (t->placement = PACKED; t->placement < PLACEMENT_COUNT; t->placement++) {
+                draw_precision(t, "conv", ALL_PRECISIONS);
+                struct geometry g = draw_geometry(t, kind, multiples[t->placement]);
+                check(t, make(t, layout, g, draw_parts(t)));
+            }
+}
+
+static void depthwise_3x3_and_5x5_are_right_for_random_sizes_and_padding(void **state)
+{
+    struct trial *t = *state;
+    for (int round = 0; round < 16; round++) {
+        draw_precision(t, "conv", ALL_DTYPES);
+        t->placement = round & 4 ? ALIGNED_GAPS : PACKED;
+        int64_t filter = round & 1 ? 5 : 3, channels = 8 * draw(t, 1, 9);
+        struct geometry g = {draw(t, 1, 2), channels, channels, channels, square_window(0, 0, filter, 1, 0)};
+        for (int axis = 0; axis < 2; axis++) {
+            g.window.stride[axis] = round & 2 ? 2 : 1;
+            g.window.pad_before[axis] = draw(t, 0, filter / 2 + 1);
+            g.window.pad_after[axis] = draw(t, 0, filter / 2 + 1);
+            g.window.input[axis] = draw(t, filter, 14);
+        }
+        check(t, make(t, round & 8 ? KILN_NCHW : KILN_NHWC, g, draw_parts(t)));
+    }
+}
+
+static void conv_is_right_across_several_tiles_and_repeats_its_bits(void **state)
+{
+    const struct geometry dense = {2, 8, 136, 1, square_window(9, 8, 2, 1, 1)};
+    struct trial *t = *state;
+    draw_precision(t, "conv", ALL_PRECISIONS);
+    check(t, make(t, (kiln_layout)draw(t, KILN_NHWC, KILN_NCHW), dense, EVERY_TENSOR));
+
+    const struct geometry deep = {1, 64, 16, 1, square_window(4, 4, 3, 1, 1)};
+    t->twice = true;
+    draw_precision(t, "conv", F16 | BF16);
+    check(t, make(t, KILN_NHWC, deep, EVERY_TENSOR));
+}
+
+static struct geometry smallest_tuned(kiln_conv_class kind)
+{
+    switch (kind) {
+    case KILN_CONV_POINTWISE: return (struct geometry){1, 16, 8, 1, square_window(2, 8, 1, 1, 0)};
+    case KILN_CONV_DEPTHWISE: return (struct geometry){1, 8, 8, 8, square_window(3, 8, 3, 1, 1)};
+    case KILN_CONV_GROUPED: return (struct geometry){1, 16, 16, 2, square_window(3, 9, 2, 1, 0)};
+    default: return (struct geometry){1, 8, 8, 1, square_window(3, 9, 2, 1, 0)};
+    }
+}
+
+static void conv_fuses_every_activation(void **state)
+{
+    struct trial *t = *state;
+    t->variants = NEW_VARIANTS;
+    while (next_precision(t, ALL_PRECISIONS))
+        for (int i = 0; i < ACTIVATION_COUNT; i++)
+            for (kiln_conv_class kind = KILN_CONV_POINTWISE; kind <= KILN_CONV_DENSE; kind++) {
+                kiln_layout layout = (kiln_layout)draw(t, KILN_NHWC, KILN_NCHW);
+                struct conv p = make(t, layout, smallest_tuned(kind), draw_parts(t));
+                p.desc.activation = activations[i].id;
+                rescale(p.x, 3, 0);
+                check(t, p);
+            }
+}
+
+static void conv_copes_with_one_misaligned_operand(void **state)
+{
+    struct trial *t = *state;
+    for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
+        for (t->odd_one = 0; t->odd_one < 9; t->odd_one++) {
+            bool has_rows = t->odd_one == 0 || t->odd_one >= 7; /* x, the residual and y */
+            if (t->placement == ODD_PITCH && !has_rows)
+                continue;
+            draw_precision(t, "conv", ALL_PRECISIONS);
+            kiln_conv_class kind = (kiln_conv_class)draw(t, KILN_CONV_POINTWISE, KILN_CONV_DENSE);
+            check(t, make(t, KILN_NHWC, smallest_tuned(KILN_CONV_DEPTHWISE), EVERY_TENSOR));
+            check(t, make(t, (kiln_layout)draw(t, KILN_NHWC, KILN_NCHW), smallest_tuned(kind), EVERY_TENSOR));
+        }
+}
+
+static void a_nan_reaches_only_the_outputs_whose_window_covers_it(void **state)
+{
+    struct trial *t = *state;
+    for (kiln_conv_class kind = KILN_CONV_POINTWISE; kind <= KILN_CONV_DENSE; kind++) {
+        draw_precision(t, "conv", ALL_PRECISIONS);
+        struct conv p = make(t, (kiln_layout)draw(t, KILN_NHWC, KILN_NCHW), smallest_tuned(kind), BIAS);
+        set_value(p.x, 0, NAN); /* where a kernel that clamps its addresses reads for the padding */
+        set_value(p.x, draw(t, 0, p.x->count - 1), NAN);
+        check(t, p);
+    }
+}
+
+static void conv_of_an_empty_batch_writes_nothing(void **state)
+{
+    struct trial *t = *state;
+    draw_precision(t, "conv", ALL_PRECISIONS);
+    check(t, make(t, KILN_NHWC, (struct geometry){0, 8, 8, 1, square_window(5, 5, 3, 1, 0)}, BIAS));
+}
+
+SUITE(conv, ON_EVERY_TARGET, TEST(pointwise_layers_of_edge_networks_are_right),
+      TEST(dense_layers_of_edge_networks_are_right), TEST(grouped_layers_of_edge_networks_are_right),
+      TEST(depthwise_layers_of_edge_networks_are_right),
+      TEST(conv_is_right_for_random_geometries_pitches_and_alignments),
+      TEST(depthwise_3x3_and_5x5_are_right_for_random_sizes_and_padding),
+      TEST(conv_is_right_across_several_tiles_and_repeats_its_bits), TEST(conv_fuses_every_activation),
+      TEST(conv_copes_with_one_misaligned_operand), TEST(a_nan_reaches_only_the_outputs_whose_window_covers_it),
+      TEST(conv_of_an_empty_batch_writes_nothing))

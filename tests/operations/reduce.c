@@ -1,0 +1,132 @@
+#include <inttypes.h>
+#include <math.h>
+
+#include "harness/trial.h"
+
+struct reduce {
+    kiln_reduce_desc desc;
+    struct tensor *x;
+};
+
+static struct reduce make(struct trial *t, kiln_reduction kind, int64_t outer, int64_t extent, int64_t inner)
+{
+    struct reduce p = {.desc = kiln_reduce_defaults()};
+    p.desc.kind = kind;
+    p.desc.outer = outer;
+    p.desc.extent = extent;
+    p.desc.inner = inner;
+    p.x = inner == 1 ? input(t, &p.desc.x, outer, extent) : input(t, &p.desc.x, outer * extent, inner);
+    if (kind == KILN_REDUCE_MAX)
+        rescale(p.x, 1, -8); /* so that a zero from an idle thread would win */
+    return p;
+}
+
+static struct bounded reference(const kiln_reduce_desc *d, const double *first)
+{
+    long double sum = 0, magnitudes = 0;
+    double most = -INFINITY;
+    for (int64_t i = 0; i < d->extent; i++) {
+        double value = first[i * d->inner];
+        sum += value;
+        magnitudes += fabs(value);
+        most = isnan(value) || value > most ? value : most;
+    }
+    if (d->kind == KILN_REDUCE_MAX)
+        return exact(most);
+    long double share = d->kind == KILN_REDUCE_MEAN ? 1.0L / d->extent : 1;
+    double error = (double)(magnitudes * share) * sum_error(d->x.dtype, KILN_MATH_DEFAULT, d->extent);
+    return stored(d->x.dtype, (struct bounded){(double)(sum * share), error});
+}
+
+static void check(struct trial *t, struct reduce p)
+{
+    kiln_reduce_desc *d = &p.desc;
+    struct bounded *want = output(t, &d->y, d->outer, d->inner);
+    for (int64_t outer = 0; outer < d->outer; outer++)
+        for (int64_t inner = 0; inner < d->inner; inner++)
+            want[outer * d->inner + inner] = reference(d, p.x->values + outer * d->extent * d->inner + inner);
+    judge(t, &d->head, "reduction %d of [%" PRId64 "][%" PRId64 "][%" PRId64 "]", d->kind, d->outer, d->extent,
+          d->inner);
+}
+
+static void reductions_are_right_over_arrays_rows_columns_and_pools(void **state)
+{
+    static const int shapes[][3] = {{1, 1, 1},   {1, 257, 1}, {1, 20000, 1}, {37, 264, 1}, {300, 3, 1},
+                                    {48, 49, 1}, {40, 16, 1}, {1, 601, 37},  {2, 49, 80},  {1, 1200, 8}};
+    struct trial *t = *state;
+    while (next_precision(t, ALL_DTYPES))
+        for (kiln_reduction kind = KILN_REDUCE_SUM; kind <= KILN_REDUCE_MAX; kind++)
+            for (size_t i = 0; i < COUNT(shapes); i++)
+                check(t, make(t, kind, shapes[i][0], shapes[i][1], shapes[i][2]));
+}
+
+static void reductions_are_right_for_random_shapes_pitches_and_alignments(void **state)
+{
+    struct trial *t = *state;
+    for (int round = 0; round < 32; round++) {
+        draw_precision(t, "reduce", ALL_DTYPES);
+        t->placement = (enum placement)(round % PLACEMENT_COUNT);
+        int multiple = t->placement <= ALIGNED_GAPS ? 8 : 1;
+        kiln_reduction kind = (kiln_reduction)draw(t, KILN_REDUCE_SUM, KILN_REDUCE_MAX);
+        int64_t outer = draw(t, 1, 9), inner = round & 4 ? 1 : multiple * draw(t, 1, 72 / multiple);
+        check(t, make(t, kind, outer, inner == 1 ? multiple * draw(t, 1, 1200 / multiple) : draw(t, 1, 60), inner));
+    }
+}
+
+static void reductions_cope_with_one_misaligned_operand(void **state)
+{
+    struct trial *t = *state;
+    while (next_precision(t, ALL_DTYPES))
+        for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
+            for (t->odd_one = 0; t->odd_one < 2; t->odd_one++) {
+                check(t, make(t, KILN_REDUCE_SUM, 3, 64, 1));
+                check(t, make(t, KILN_REDUCE_MAX, 3, 5, 16));
+            }
+}
+
+static void a_nan_wins_a_maximum_and_spoils_only_its_own_sum(void **state)
+{
+    struct trial *t = *state;
+    while (next_precision(t, ALL_DTYPES))
+        for (kiln_reduction kind = KILN_REDUCE_SUM; kind <= KILN_REDUCE_MAX; kind++)
+            for (int inner = 1; inner <= 8; inner += 7) {
+                struct reduce p = make(t, kind, 2, 2400 / inner, inner);
+                set_value(p.x, draw(t, 0, p.x->count - 1), NAN);
+                check(t, p);
+            }
+}
+
+static void f16_sums_pass_through_values_that_f16_cannot_hold(void **state)
+{
+    struct trial *t = *state;
+    t->dtype = KILN_F16;
+    struct reduce p = make(t, KILN_REDUCE_SUM, 1, 8, 1);
+    for (int i = 0; i < 8; i++)
+        set_value(p.x, i, i < 4 ? 32000 : -32000);
+    check(t, p);
+}
+
+static void a_long_mean_is_right_and_repeats_its_bits(void **state)
+{
+    struct trial *t = *state;
+    draw_precision(t, "reduce", ALL_DTYPES);
+    t->twice = true;
+    struct reduce p = make(t, KILN_REDUCE_MEAN, 1, 100003, 1);
+    rescale(p.x, 8, 1000);
+    check(t, p);
+}
+
+static void the_sum_of_nothing_is_zero(void **state)
+{
+    struct trial *t = *state;
+    while (next_precision(t, ALL_DTYPES)) {
+        check(t, make(t, KILN_REDUCE_SUM, 1, 0, 1));
+        check(t, make(t, KILN_REDUCE_SUM, 2, 0, 8));
+    }
+}
+
+SUITE(reduce, ON_EVERY_TARGET, TEST(reductions_are_right_over_arrays_rows_columns_and_pools),
+      TEST(reductions_are_right_for_random_shapes_pitches_and_alignments),
+      TEST(reductions_cope_with_one_misaligned_operand), TEST(a_nan_wins_a_maximum_and_spoils_only_its_own_sum),
+      TEST(f16_sums_pass_through_values_that_f16_cannot_hold), TEST(a_long_mean_is_right_and_repeats_its_bits),
+      TEST(the_sum_of_nothing_is_zero))

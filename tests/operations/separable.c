@@ -1,0 +1,120 @@
+#include <inttypes.h>
+
+#include "harness/layer_tensors.h"
+
+struct geometry {
+    int64_t batch, in, multiplier, out;
+    kiln_window window;
+};
+
+static kiln_separable_desc describe(struct trial *t, kiln_layout layout, struct geometry g)
+{
+    kiln_separable_desc d = kiln_separable_defaults();
+    d.layout = layout;
+    d.math = t->math;
+    d.batch = g.batch;
+    d.in_channels = g.in;
+    d.multiplier = g.multiplier;
+    d.out_channels = g.out;
+    d.window = g.window;
+    d.depthwise_activation = draw_activation(t, "separable");
+    d.activation = draw_activation(t, "separable");
+    d.slope = draw_uniform(t, 0.01, 0.5);
+    return d;
+}
+
+static void check_parts(struct trial *t, kiln_separable_desc d, enum parts depthwise_parts, enum parts parts)
+{
+    struct extent extent = input_extent(d.layout, d.batch, d.in_channels, &d.window);
+    int64_t between = d.in_channels * d.multiplier, taps = window_taps(&d.window);
+    const double *x = input(t, &d.x, extent.rows, extent.columns)->values;
+    struct layer depthwise = {.w = weights(t, &d.depthwise_w, 1, between * taps, taps)};
+    add_channel_terms(t, &depthwise, depthwise_parts, &d.depthwise_bias, &d.depthwise_batch_norm, between);
+    struct layer pointwise = {.w = weights(t, &d.w, 1, d.out_channels * between, between)};
+    add_channel_terms(t, &pointwise, parts, &d.bias, &d.batch_norm, d.out_channels);
+    d.residual_after = parts & RESIDUAL_AFTER;
+    struct bounded *want = add_residual_and_output(t, &pointwise, parts, &d.residual, &d.y,
+                                                   output_extent(d.layout, d.batch, d.out_channels, &d.window));
+    reference_separable(&d, x, &depthwise, &pointwise, want);
+    judge(t, &d.head, "separable %s, %" PRId64 " to %" PRId64 " to %" PRId64 ", %s, %s then %s, parts %d then %d",
+          layout_name(d.layout), d.in_channels, between, d.out_channels, spell_window(&d.window),
+          activation_name(d.depthwise_activation), activation_name(d.activation), depthwise_parts, parts);
+}
+
+static void check(struct trial *t, kiln_separable_desc d)
+{
+    enum parts depthwise_parts = draw_parts(t);
+    check_parts(t, d, depthwise_parts, draw_parts(t));
+}
+
+static void separable_blocks_of_edge_networks_are_right(void **state)
+{
+    const struct geometry blocks[] = {
+        {1, 32, 1, 16, square_window(9, 10, 3, 1, 1)},
+        {2, 72, 1, 24, square_window(9, 7, 3, 2, 1)},
+        {1, 40, 1, 72, square_window(7, 7, 5, 1, 2)},
+        {1, 16, 1, 136, square_window(10, 9, 5, 2, 2)},
+    };
+    struct trial *t = *state;
+    while (next_precision(t, F16 | BF16))
+        for (size_t i = 0; i < COUNT(blocks); i++)
+            check(t, describe(t, KILN_NHWC, blocks[i]));
+}
+
+static void separable_is_right_in_every_precision_and_layout_and_repeats_its_bits(void **state)
+{
+    struct trial *t = *state;
+    t->variants = NEW_VARIANTS;
+    t->twice = true;
+    while (next_precision(t, ALL_PRECISIONS))
+        for (kiln_layout layout = KILN_NHWC; layout <= KILN_NCHW; layout++)
+            check(t, describe(t, layout, (struct geometry){1, 16, 1, 24, square_window(5, 8, 3, 1, 1)}));
+}
+
+static void separable_fuses_every_activation_in_either_stage(void **state)
+{
+    struct trial *t = *state;
+    t->variants = NEW_VARIANTS;
+    while (next_precision(t, F16 | BF16))
+        for (int i = 0; i < 2 * ACTIVATION_COUNT; i++) {
+            kiln_separable_desc d =
+                describe(t, KILN_NHWC, (struct geometry){1, 16, 1, 8, square_window(4, 5, 3, 1, 1)});
+            *(i % 2 ? &d.activation : &d.depthwise_activation) = activations[i / 2].id;
+            check(t, d);
+        }
+}
+
+static void separable_is_right_for_random_geometries_pitches_and_alignments(void **state)
+{
+    struct trial *t = *state;
+    for (kiln_layout layout = KILN_NHWC; layout <= KILN_NCHW; layout++)
+        for (t->placement = PACKED; t->placement < PLACEMENT_COUNT; t->placement++) {
+            draw_precision(t, "separable", layout == KILN_NHWC ? F16 | BF16 : ALL_PRECISIONS);
+            int multiple = t->placement <= ALIGNED_GAPS ? 8 : 1;
+            struct geometry g = {.window = draw_window(t, 48)};
+            g.batch = draw(t, 1, 2);
+            g.in = multiple * draw(t, 1, 24 / multiple);
+            g.multiplier = draw(t, 0, 2) ? 1 : 2;
+            g.out = multiple * draw(t, 1, 40 / multiple);
+            check(t, describe(t, layout, g));
+        }
+}
+
+static void separable_copes_with_one_misaligned_operand(void **state)
+{
+    enum { TENSORS = 15 };
+    const struct geometry g = {1, 8, 1, 8, square_window(3, 4, 3, 1, 1)};
+    struct trial *t = *state;
+    t->variants = NEW_VARIANTS;
+    for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
+        for (t->odd_one = 0; t->odd_one < TENSORS; t->odd_one++) {
+            draw_precision(t, "separable", F16 | BF16);
+            check_parts(t, describe(t, KILN_NHWC, g), EVERY_TENSOR, EVERY_TENSOR);
+        }
+}
+
+SUITE(separable, ON_EVERY_TARGET, TEST(separable_blocks_of_edge_networks_are_right),
+      TEST(separable_is_right_in_every_precision_and_layout_and_repeats_its_bits),
+      TEST(separable_fuses_every_activation_in_either_stage),
+      TEST(separable_is_right_for_random_geometries_pitches_and_alignments),
+      TEST(separable_copes_with_one_misaligned_operand))

@@ -1,0 +1,90 @@
+#include "numbers.h"
+
+#include <math.h>
+
+struct format {
+    int fraction_bits, bias;
+};
+
+static const struct format formats[] = {
+    [KILN_F32] = {23, 127}, [KILN_F16] = {10, 15}, [KILN_BF16] = {7, 127}, [KILN_F64] = {52, 1023}};
+
+double unit_roundoff(kiln_dtype dtype)
+{
+    return 0.5 / (double)(UINT64_C(1) << formats[dtype].fraction_bits);
+}
+
+double smallest_normal(kiln_dtype dtype)
+{
+    return ldexp(1, 1 - formats[dtype].bias);
+}
+
+/* Subnormals and zero share the exponent of the smallest normal. */
+static int exponent_in(struct format format, double value)
+{
+    int exponent = value == 0 ? -format.bias : ilogb(value);
+    return exponent > -format.bias ? exponent : 1 - format.bias;
+}
+
+double round_to(kiln_dtype dtype, double value)
+{
+    if (dtype == KILN_I32)
+        return nearbyint(value);
+    if (dtype == KILN_F64 || !isfinite(value))
+        return value;
+    struct format format = formats[dtype];
+    int last_place = exponent_in(format, value) - format.fraction_bits;
+    double rounded = ldexp(nearbyint(ldexp(value, -last_place)), last_place);
+    return exponent_in(format, rounded) > format.bias ? copysign(INFINITY, value) : rounded;
+}
+
+static uint16_t encode_16(struct format format, double value)
+{
+    int sign = signbit(value) ? 0x8000 : 0, infinity = (2 * format.bias + 1) << format.fraction_bits;
+    if (!isfinite(value))
+        return (uint16_t)(isnan(value) ? 0x7fff : sign | infinity);
+    int exponent = exponent_in(format, value);
+    int significand = (int)ldexp(fabs(value), format.fraction_bits - exponent); /* its leading 1 adds to the exponent */
+    return (uint16_t)(sign | (((exponent + format.bias - 1) << format.fraction_bits) + significand));
+}
+
+static double decode_16(struct format format, uint16_t bits)
+{
+    int one = 1 << format.fraction_bits, field = (bits & 0x7fff) / one, fraction = bits % one;
+    double size = field ? ldexp(one + fraction, field - format.bias - format.fraction_bits)
+                        : ldexp(fraction, 1 - format.bias - format.fraction_bits);
+    if (field == 2 * format.bias + 1)
+        size = fraction ? NAN : INFINITY;
+    return bits & 0x8000 ? -size : size;
+}
+
+union element {
+    uint16_t bits;
+    int32_t i32;
+    float f32;
+    double f64;
+};
+
+void encode(kiln_dtype dtype, double value, void *element)
+{
+    union element encoded;
+    switch (dtype) {
+    case KILN_F64: encoded.f64 = value; break;
+    case KILN_F32: encoded.f32 = (float)value; break;
+    case KILN_I32: encoded.i32 = (int32_t)value; break;
+    default: encoded.bits = encode_16(formats[dtype], round_to(dtype, value));
+    }
+    memcpy(element, &encoded, kiln_dtype_size(dtype));
+}
+
+double decode(kiln_dtype dtype, const void *element)
+{
+    union element encoded;
+    memcpy(&encoded, element, kiln_dtype_size(dtype));
+    switch (dtype) {
+    case KILN_F64: return encoded.f64;
+    case KILN_F32: return encoded.f32;
+    case KILN_I32: return encoded.i32;
+    default: return decode_16(formats[dtype], encoded.bits);
+    }
+}

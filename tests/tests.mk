@@ -1,0 +1,26 @@
+# One program holds every suite of tests/operations and tests/api. ONLY=PATTERN picks suites or tests by name, SEED=N
+# draws other problems, and GPU=1 uses a real GPU.
+
+TESTS := $(BUILD)/tests/kiln-tests
+TEST_SOURCES := $(sort $(wildcard $(patsubst %,tests/%/*.c,harness reference operations api)))
+TEST_OBJECTS := $(call objects_of,$(TEST_SOURCES) $(wildcard tools/safetensors/*.c))
+TEST_FLAGS = $(TOOL_FLAGS) -Itests $(shell pkg-config --cflags cmocka libxxhash)
+TEST_LIBS = $(shell pkg-config --libs cmocka libxxhash jansson)
+$(call objects_of,$(TEST_SOURCES)): OBJECT_FLAGS = $(TEST_FLAGS)
+$(TESTS): $(TEST_OBJECTS) $(BUNDLE_OBJECT) $(LIBKILN)
+	$(LINK) $(TEST_LIBS) -ldl -lm
+
+STUB_DRIVER := $(BUILD)/tests/stub-driver.so
+$(STUB_DRIVER): tests/mocks/stub_driver.c
+	$(LINK) -shared -fPIC
+
+TEST_OPTIONS := $(if $(filter $(FULL_MANIFEST),$(BUNDLE_MANIFEST)),--complete) $(if $(filter 1,$(GPU)),--gpu) \
+    $(if $(SEED),--seed $(SEED))
+
+.PHONY: test test-kiln test-sim test-gen
+test-kiln: $(TESTS) $(KILN) $(SIMULATOR) $(STUB_DRIVER)
+	@$(TESTS) $(TEST_OPTIONS) $(if $(ONLY),'$(ONLY)')
+
+test: test-kiln $(if $(ONLY),,test-sim test-gen)
+
+all: $(TESTS) $(STUB_DRIVER)
