@@ -1,0 +1,175 @@
+/* The driver's own state. One lock guards it all, and work runs inside the call that submits it. */
+#ifndef SIM_DRIVER_H
+#define SIM_DRIVER_H
+
+#include "driver/api.h"
+#include "driver/cubin.h"
+#include "driver/settings.h"
+#include "machine/machine.h"
+#include "ptx/program.h"
+
+enum object_kind { CONTEXT, MODULE, FUNCTION, STREAM, EVENT, GRAPH, EXECUTABLE_GRAPH, HOST_MEMORY };
+
+/* The start of everything that a handle points to. A handle is looked up before it is followed. */
+struct object {
+    enum object_kind kind;
+    uint64_t id;          /* never used again, unlike the address */
+    struct object *owner; /* destroying it destroys this */
+    void (*release)(struct object *object);
+};
+
+struct context {
+    struct object object;
+    CUdevice device;
+    bool is_primary, active; /* a primary context keeps its address while inactive */
+    unsigned references;
+    CUresult sticky;
+};
+
+struct module {
+    struct object object;
+    struct program program;
+    struct cubin cubin; /* a copy; no bytes if the module came as text */
+    unsigned tolerances;
+};
+
+struct function {
+    struct object object;
+    struct kernel *kernel;
+    struct kernel_resources resources;
+    int max_dynamic_shared, carveout;
+};
+
+/* Something that a stream does. It holds nothing that needs freeing except params. */
+struct work {
+    CUresult (*run)(struct context *context, const struct work *work, bool only_check);
+    struct context *context;
+    uint8_t *params;
+    size_t param_bytes;
+    union {
+        struct {
+            struct function *function;
+            uint64_t function_id;
+            CUlaunchConfig config;
+        } launch;
+        CUDA_MEMCPY2D copy;
+        struct {
+            CUdeviceptr address;
+            uint32_t value, value_size;
+            size_t count;
+        } fill;
+    };
+};
+
+struct graph {
+    struct object object;
+    struct work *works;
+    size_t work_count;
+    /* While it is being captured. */
+    struct stream *origin;
+    int mode;
+    pthread_t thread;
+    bool invalidated;
+    unsigned stream_count;
+};
+
+enum { MAX_CAPTURE_STREAMS = 32 };
+
+/* For each stream of a capture, how many of its works come before this point. */
+struct progress {
+    uint32_t works[MAX_CAPTURE_STREAMS];
+};
+
+struct stream {
+    struct object object;
+    bool non_blocking;
+    struct graph *capture;
+    unsigned capture_index;
+    struct progress progress;
+};
+
+#define PER_THREAD_STREAM ((CUstream)2)
+
+static inline bool is_default_stream(CUstream stream)
+{
+    return (uintptr_t)stream <= (uintptr_t)PER_THREAD_STREAM;
+}
+
+struct event {
+    struct object object;
+    bool timed, recorded;
+    double milliseconds;
+    struct graph *capture; /* of its last record, which may have ended since */
+    uint64_t capture_id;
+    struct progress progress;
+};
+
+extern struct driver {
+    bool initialised;
+    struct settings settings;
+    struct context *primaries[MAX_DEVICES];
+    struct object **objects; /* sorted by address */
+    size_t object_count;
+    unsigned captures;
+    bool count_traffic;
+    uint64_t launches;
+    kiln_sim_counters counters;
+    struct problem problem; /* the latest */
+} driver;
+
+#define TRY(call)                \
+    do {                         \
+        CUresult tried = (call); \
+        if (tried)               \
+            return tried;        \
+    } while (0)
+
+/* Holds the lock until the function returns. */
+#define LOCK_DRIVER __attribute__((cleanup(unlock_driver), unused)) bool locked = lock_driver()
+#define ENTER    \
+    LOCK_DRIVER; \
+    TRY(need_init(__func__))
+/* Also declares `context`: the current one, which must be free of faults. */
+#define ENTER_CONTEXT        \
+    ENTER;                   \
+    struct context *context; \
+    TRY(need_context(__func__, &context))
+
+#define REFUSE(code, ...) refuse(__func__, CUDA_ERROR_##code, __VA_ARGS__)
+#define NEED(condition) TRY((condition) ? CUDA_SUCCESS : REFUSE(INVALID_VALUE, "needs %s", #condition))
+
+/* driver.c */
+bool lock_driver(void);
+void unlock_driver(const bool *locked);
+CUresult need_init(const char *caller);
+CUresult need_device(const char *caller, CUdevice device);
+/* Prints the reason, keeps it for kiln_sim_last_fault, and returns the code. */
+PRINTF_LIKE(3) CUresult refuse(const char *caller, CUresult code, const char *format, ...);
+uint64_t new_object_id(void);
+void *object_create(enum object_kind kind, size_t size, void *owner, void (*release)(struct object *object));
+void object_destroy(void *handle);
+void object_destroy_owned(const void *owner);
+bool object_is(const void *handle, enum object_kind kind);
+CUresult need_object(const char *caller, const void *handle, enum object_kind kind);
+void *object_next(enum object_kind kind, size_t *cursor); /* start the cursor at zero */
+
+/* context.c */
+CUresult need_context(const char *caller, struct context **context);
+const struct model *model_of(const struct context *context);
+void forget_current_contexts(void);
+
+/* stream.c: NULL and the two special handles become NULL, the default stream of the current context. */
+CUresult resolve_stream(const char *caller, struct context *context, CUstream *stream);
+/* Runs the work now, or adds it to the stream's capture. */
+CUresult submit(const char *caller, struct context *context, CUstream stream, struct work work);
+
+/* graph.c. Each check invalidates the captures that it finds in the way. */
+CUresult need_no_capture(const char *caller);                                  /* for loading and allocating */
+CUresult need_idle_context(const char *caller, const struct context *context); /* for waiting on all streams */
+CUresult need_free_legacy_stream(const char *caller, const struct context *context);
+CUresult invalidate(const char *caller, struct graph *capture, CUresult code, const char *reason);
+CUresult capture_work(const char *caller, struct stream *stream, struct work work);
+void join_capture(struct stream *stream, struct graph *capture);
+void abandon_capture(struct stream *stream);
+
+#endif

@@ -1,0 +1,237 @@
+/* Shared memory: bounds, initialisation and races.
+ *
+ * Each cell remembers its last write and its last reads by two different warps. An access races with one of those
+ * unless a barrier lies between them, whatever order the warps happened to run in. A 16-byte chunk is one cell until
+ * a narrower access splits it, so vector accesses check one cell a lane. */
+#include "machine/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { CHUNK = 16 };
+
+struct chunk {
+    uint16_t junk;  /* a bit for each uninitialised byte */
+    uint16_t grain; /* bytes a cell; zero if this block has not touched the chunk */
+};
+
+/* An access: from the top down its time, step, flags and thread. So later stamps compare greater. */
+typedef uint64_t stamp;
+enum { THREAD_MASK = 1023, SEVERAL_LANES = 1 << 10, STRONG = 1 << 11, IN_FLIGHT = 1 << 12, STEP_SHIFT = 13 };
+enum { LANE_MASK = WARP_SIZE - 1, WARP_MASK = THREAD_MASK - LANE_MASK };
+
+struct cell {
+    stamp write, read, other_read;
+};
+
+void shared_create(struct shared_memory *shared, const struct launch_request *request)
+{
+    shared->static_end = SHARED_START + request->kernel->static_shared;
+    shared->dynamic_start = request->kernel->dynamic_start;
+    shared->end = shared->dynamic_start + request->dynamic_shared;
+    shared->chunk_count = (shared->end + CHUNK - 1) / CHUNK;
+    shared->data = memset(allocate_rows(shared->chunk_count * CHUNK), POISON, shared->chunk_count * CHUNK);
+    shared->chunks = allocate_rows(shared->chunk_count * sizeof(struct chunk));
+    shared->cells = allocate_rows(shared->chunk_count * CHUNK * sizeof(struct cell));
+}
+
+void shared_clear(struct shared_memory *shared)
+{
+    memset(shared->chunks, 0, shared->chunk_count * sizeof(struct chunk));
+}
+
+void shared_destroy(struct shared_memory *shared)
+{
+    free(shared->data);
+    free(shared->chunks);
+    free(shared->cells);
+}
+
+/* Cells at the same place in their chunks lie together, so that unsplit chunks are dense in the host's cache. */
+INLINE struct cell *cell_at(const struct shared_memory *shared, uint32_t address)
+{
+    return &shared->cells[address % CHUNK * shared->chunk_count + address / CHUNK];
+}
+
+static void split(const struct shared_memory *shared, uint32_t address, unsigned size)
+{
+    struct chunk *chunk = &shared->chunks[address / CHUNK];
+    uint32_t start = address / CHUNK * CHUNK;
+    if (!chunk->grain) {
+        *chunk = (struct chunk){.junk = UINT16_MAX, .grain = CHUNK};
+        *cell_at(shared, start) = (struct cell){0};
+        memset(shared->data + start, POISON, CHUNK);
+    }
+    for (unsigned at = size; at < CHUNK; at += size)
+        *cell_at(shared, start + at) = *cell_at(shared, start + (at & -chunk->grain));
+    chunk->grain = size;
+}
+
+INLINE struct chunk *chunk_for(const struct shared_memory *shared, uint32_t address, unsigned size)
+{
+    struct chunk *chunk = &shared->chunks[address / CHUNK];
+    if (chunk->grain - 1U >= size)
+        split(shared, address, size);
+    return chunk;
+}
+
+INLINE void check_bounds(const struct warp *warp, const struct access *access, const char *verb)
+{
+    const struct shared_memory *shared = &warp->block->shared;
+    lane_mask outside = 0;
+    for (int lane = 0; lane < WARP_SIZE; lane++) {
+        uint64_t start = access->address[lane], end = start + access->size;
+        uint32_t inside = ((start >= SHARED_START) & (end <= shared->static_end)) |
+                          ((start >= shared->dynamic_start) & (end <= shared->end));
+        outside |= (inside ^ 1) << lane;
+    }
+    outside &= access->lanes;
+    if (!outside)
+        return;
+    int64_t address = (int32_t)access->address[first_lane(outside)];
+    bool dynamic =
+        shared->end > shared->dynamic_start && (address >= shared->dynamic_start || shared->static_end == SHARED_START);
+    uint32_t start = dynamic ? shared->dynamic_start : SHARED_START, end = dynamic ? shared->end : shared->static_end;
+    fault(warp, access->in, first_lane(outside), CUDA_ERROR_ILLEGAL_ADDRESS,
+          "%s %u bytes out of bounds, at offset %lld of %u bytes of %s shared memory", verb, access->size,
+          (long long)(address - start), end - start, dynamic ? "dynamic" : "static");
+}
+
+INLINE stamp stamp_now(const struct warp *warp, const struct access *access)
+{
+    const struct block *block = warp->block;
+    return (stamp)block->now << 32 | (stamp)(access->in - block->kernel->code) << STEP_SHIFT |
+           (access->by_warp ? SEVERAL_LANES : 0) | (access->in->flags & FLAG_STRONG ? STRONG : 0) |
+           (access->in_flight ? IN_FLIGHT : 0) | thread_of(warp, 0);
+}
+
+static bool is_ordered(const struct warp *warp, stamp earlier, stamp later)
+{
+    uint32_t time = (uint32_t)(earlier >> 32), thread = earlier & THREAD_MASK;
+    if (earlier & IN_FLIGHT)
+        return false;
+    if (time < warp->block->settled || time < warp->clock.seen[thread / WARP_SIZE] || (earlier & later & STRONG))
+        return true;
+    if (thread / WARP_SIZE != warp->index)
+        return false;
+    if (thread == (later & THREAD_MASK) && !((earlier | later) & SEVERAL_LANES))
+        return true;
+    return warp->synced_in_part && time < warp->lane_seen[later & LANE_MASK][thread % WARP_SIZE];
+}
+
+static void need_order(const struct warp *warp, const struct access *access, stamp earlier, stamp later,
+                       const char *earlier_verb, const char *verb)
+{
+    if (is_ordered(warp, earlier, later))
+        return;
+    const struct block *block = warp->block;
+    unsigned lane = later & LANE_MASK, line = block->kernel->code[(uint32_t)earlier >> STEP_SHIFT].line;
+    uint32_t address = (uint32_t)access->address[lane];
+    bool dynamic = address >= block->shared.dynamic_start;
+    uint32_t offset = address - (dynamic ? block->shared.dynamic_start : SHARED_START);
+    struct coordinates other = thread_name(block, earlier & THREAD_MASK);
+    if (earlier & IN_FLIGHT)
+        fault(warp, access->in, lane, CUDA_ERROR_LAUNCH_FAILED,
+              "shared race: %s %s offset %u before thread %s has waited for its cp.async of line %u", verb,
+              dynamic ? "dynamic" : "static", offset, other.text, line);
+    fault(warp, access->in, lane, CUDA_ERROR_LAUNCH_FAILED,
+          "shared race: %s %s offset %u, which %sthread %s %s at line %u with no barrier between", verb,
+          dynamic ? "dynamic" : "static", offset, earlier & SEVERAL_LANES ? "the warp of " : "", other.text,
+          earlier_verb, line);
+}
+
+INLINE void read_lanes(struct warp *warp, struct access *access, unsigned size)
+{
+    const struct shared_memory shared = warp->block->shared;
+    const stamp settled = (stamp)warp->block->settled << 32, now = stamp_now(warp, access);
+    const stamp warp_synced = MAX(settled, (stamp)warp->clock.seen[warp->index] << 32);
+    FOR_LANES (access->lanes) {
+        uint32_t address = (uint32_t)access->address[lane];
+        const struct chunk chunk = *chunk_for(&shared, address, size);
+        for (unsigned at = 0; at < size; at += chunk.grain) {
+            struct cell *cell = cell_at(&shared, address + at);
+            stamp mine = now | lane, last = cell->read;
+            if (cell->write >= settled || (cell->write & IN_FLIGHT))
+                need_order(warp, access, cell->write, mine, "wrote", "reads");
+            if ((last ^ mine) & WARP_MASK)
+                cell->other_read = last;
+            else if (last >= warp_synced && ((last ^ mine) & (LANE_MASK | SEVERAL_LANES)))
+                mine |= SEVERAL_LANES;
+            cell->read = mine;
+        }
+        memcpy(lane_bytes(access, size, lane), shared.data + address, size);
+        mark_junk(access, lane, chunk.junk >> address % CHUNK & low_bits(size));
+    }
+}
+
+VECTORISED void shared_read(struct warp *warp, struct access *access)
+{
+    check_bounds(warp, access, "reads");
+    if (warp->block->launch->request.count_traffic)
+        count_shared(warp->block, access);
+    WITH_CONSTANT_SIZE(access->size, read_lanes, warp, access)
+}
+
+/* Unordered writes of the same value leave nothing to luck, and compilers emit them for replicated data. */
+static bool changes_nothing(const struct shared_memory *shared, struct access *access, unsigned lane, unsigned at,
+                            unsigned size)
+{
+    uint32_t address = (uint32_t)access->address[lane] + at;
+    uint32_t was_junk = shared->chunks[address / CHUNK].junk >> address % CHUNK, is_junk = junk_of(access, lane) >> at;
+    const uint8_t *bytes = lane_bytes(access, access->size, lane) + at;
+    for (unsigned i = 0; i < size; i++)
+        if (((was_junk ^ is_junk) >> i & 1) || (!(is_junk >> i & 1) && shared->data[address + i] != bytes[i]))
+            return false;
+    return true;
+}
+
+INLINE void write_lanes(struct warp *warp, struct access *access, unsigned size)
+{
+    const struct shared_memory shared = warp->block->shared;
+    const stamp settled = (stamp)warp->block->settled << 32, now = stamp_now(warp, access);
+    const char *verb = access->in_flight ? "cp.async refills" : "writes";
+    FOR_LANES (access->lanes) {
+        uint32_t address = (uint32_t)access->address[lane];
+        struct chunk *chunk = chunk_for(&shared, address, size);
+        for (unsigned at = 0, grain = chunk->grain; at < size; at += grain) {
+            struct cell *cell = cell_at(&shared, address + at);
+            stamp mine = now | lane;
+            if (cell->read >= settled) {
+                need_order(warp, access, cell->read, mine, "read", verb);
+                need_order(warp, access, cell->other_read, mine, "read", verb);
+            }
+            if ((cell->write >= settled || (cell->write & IN_FLIGHT)) &&
+                !changes_nothing(&shared, access, lane, at, grain))
+                need_order(warp, access, cell->write, mine, "wrote", verb);
+            cell->write = mine;
+        }
+        if (size == CHUNK)
+            chunk->grain = CHUNK;
+        unsigned shift = address % CHUNK;
+        chunk->junk = (chunk->junk & ~(low_bits(size) << shift)) | junk_of(access, lane) << shift;
+        memcpy(shared.data + address, lane_bytes(access, size, lane), size);
+    }
+}
+
+VECTORISED void shared_write(struct warp *warp, struct access *access)
+{
+    check_bounds(warp, access, "writes");
+    if (warp->block->launch->request.count_traffic)
+        count_shared(warp->block, access);
+    WITH_CONSTANT_SIZE(access->size, write_lanes, warp, access)
+}
+
+/* The copy now counts as a plain write, made by its thread at the wait. */
+void shared_land(struct warp *warp, const struct async_copy *copy, lane_mask lanes)
+{
+    const struct shared_memory shared = warp->block->shared;
+    const stamp now = (stamp)warp->block->now << 32;
+    FOR_LANES (lanes) {
+        uint32_t address = copy->address.lane[lane], grain = shared.chunks[address / CHUNK].grain;
+        for (unsigned at = 0; at < copy->size; at += grain) {
+            struct cell *cell = cell_at(&shared, (address + at) & -grain);
+            if (cell->write & IN_FLIGHT)
+                cell->write = now | ((uint32_t)cell->write & ~(uint32_t)IN_FLIGHT);
+        }
+    }
+}
