@@ -24,3 +24,23 @@ test-kiln: $(TESTS) $(KILN) $(SIMULATOR) $(STUB_DRIVER)
 test: test-kiln $(if $(ONLY),,test-sim test-gen)
 
 all: $(TESTS) $(STUB_DRIVER)
+
+.PHONY: test-sanitized
+test-sanitized:
+	@$(MAKE) test-kiln BUILD=$(BUILD)/sanitized BUNDLE_MANIFEST=tests/small.lua \
+	    CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all'
+
+# $(call on_simulator,SM,BUNDLE_DIR) before a command makes the simulator its libcuda.so.1.
+on_simulator = LD_LIBRARY_PATH=$(abspath $(dir $(SIMULATOR))) KILN_SIM_SM=$1 KILN_SIM_PTX=$(abspath $2/kernels)
+
+BENCH_SIM := $(BUILD)/tests/bench-sim
+BENCH_SIM_DIR := $(call bundle_dir_of,tests/bench/simulator.lua)
+$(BENCH_SIM_DIR)/kiln_bundle.c: $(KILN_GEN) FORCE
+	@$(call bake,tests/bench/simulator.lua,$(BENCH_SIM_DIR))
+$(BENCH_SIM): tests/bench/simulator.c $(BENCH_SIM_DIR)/kiln_bundle.c \
+    $(call objects_of,$(wildcard tests/reference/*.c)) $(LIBKILN)
+	$(LINK) $(TEST_FLAGS) -ldl -lm
+
+.PHONY: bench-sim
+bench-sim: $(BENCH_SIM) $(SIMULATOR)
+	@$(call on_simulator,87,$(BENCH_SIM_DIR)) $(BENCH_SIM)

@@ -46,6 +46,24 @@ struct bounded *add_residual_and_output(struct trial *t, struct layer *layer, en
     return output(t, y, extent.rows, extent.columns);
 }
 
+struct linear make_linear(struct trial *t, int64_t batch, int64_t in, int64_t out, enum parts parts)
+{
+    struct linear p = {.desc = kiln_linear_defaults(), .parts = parts};
+    kiln_linear_desc *d = &p.desc;
+    d->batch = batch;
+    d->in_features = in;
+    d->out_features = out;
+    d->math = t->math;
+    d->activation = draw_activation(t, "linear");
+    d->slope = draw_uniform(t, 0.01, 0.5);
+    d->residual_after = parts & RESIDUAL_AFTER;
+    p.x = input(t, &d->x, batch, in);
+    p.layer.w = weights(t, &d->w, out, in, in);
+    add_channel_terms(t, &p.layer, parts, &d->bias, NULL, out);
+    p.want = add_residual_and_output(t, &p.layer, parts, &d->residual, &d->y, (struct extent){batch, out});
+    return p;
+}
+
 static struct extent image_extent(kiln_layout layout, int64_t batch, int64_t channels, int64_t pixels, int64_t width)
 {
     int64_t columns = layout == KILN_NHWC ? channels : width;

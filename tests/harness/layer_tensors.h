@@ -30,6 +30,17 @@ struct extent {
 struct bounded *add_residual_and_output(struct trial *t, struct layer *layer, enum parts parts, kiln_operand *residual,
                                         kiln_operand *y, struct extent extent);
 
+struct linear {
+    kiln_linear_desc desc;
+    enum parts parts;
+    struct tensor *x;
+    struct layer layer;
+    struct bounded *want;
+};
+
+/* With an activation drawn at random, and `want` still to be filled. */
+struct linear make_linear(struct trial *t, int64_t batch, int64_t in, int64_t out, enum parts parts);
+
 /* The innermost rows of a window's input and of its output. */
 struct extent input_extent(kiln_layout layout, int64_t batch, int64_t channels, const kiln_window *window);
 struct extent output_extent(kiln_layout layout, int64_t batch, int64_t channels, const kiln_window *window);

@@ -87,6 +87,9 @@ static _Noreturn void run_job(struct job *job)
     setenv("KILN_SIM_SM", text, true);
     snprintf(text, sizeof text, "%s/kernels/", settings.build);
     setenv("KILN_SIM_PTX", text, !settings.gpu);
+    snprintf(text, sizeof text, "%llu", (unsigned long long)settings.seed);
+    setenv("KILN_SIM_SEED", text, false);
+    setenv("KILN_SIM_THREADS", "1", false); /* the other cores have jobs of their own */
 
     struct CMUnitTest tests[MAX_TESTS];
     size_t count = select_tests(job->suite, tests);

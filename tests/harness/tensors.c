@@ -16,6 +16,11 @@ static void *allocate(size_t count, size_t size)
     return memory;
 }
 
+int friendly_multiple(const struct trial *t)
+{
+    return t->placement == SCATTERED ? 1 : t->placement == EVEN_GAPS ? 2 : 8;
+}
+
 /* An offset or a gap, in elements. */
 static int64_t draw_displacement(struct trial *t, size_t element_size, enum placement odd_placement)
 {

@@ -97,6 +97,9 @@ void require_status(const kiln_context *ctx, kiln_status got, kiln_status want, 
 
 /* ---- tensors.c ---- */
 
+/* A row length that keeps the alignment which t->placement gives, so that tuned variants get their turn. */
+int friendly_multiple(const struct trial *t);
+
 /* Each makes a tensor of t->dtype and points `operand` at it. An input starts with standard normal values. */
 struct tensor *input(struct trial *t, kiln_operand *operand, int64_t rows, int64_t columns);
 struct tensor *input_as(struct trial *t, kiln_dtype dtype, kiln_operand *operand, int64_t rows, int64_t columns);

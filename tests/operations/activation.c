@@ -80,12 +80,14 @@ static void f64_activations_are_within_4_ulp_of_long_double(void **state)
 
 static void activation_takes_any_length_at_any_alignment(void **state)
 {
-    static const int lengths[] = {0, 1, 2, 7, 8, 9, 255, 1024, 1027, 8191, 20011};
+    static const int lengths[] = {0, 1, 2, 7, 8, 9, 255, 1024, 1027, 8203};
     struct trial *t = *state;
     while (next_precision(t, ALL_DTYPES))
         for (size_t i = 0; i < COUNT(lengths); i++) {
             t->placement = (enum placement)draw(t, 0, PLACEMENT_COUNT - 1);
-            check(t, draw_activation(t, "activation"), 1, lengths[i], WIDE, draw(t, 0, 1));
+            check(t, draw_activation(t, "activation"), 1, lengths[i], WIDE, true);
+            t->placement = SCATTERED;
+            check(t, draw_activation(t, "activation"), 1, lengths[i], WIDE, false);
         }
 }
 

@@ -65,9 +65,7 @@ static void pointwise_layers_of_edge_networks_are_right(void **state)
         {3, 40, 16, 1, square_window(1, 1, 1, 1, 0)}, /* squeeze and excite */
         {1, 18, 10, 1, square_window(5, 6, 1, 1, 0)},
     };
-    struct trial *t = *state;
-    t->variants = NEW_VARIANTS;
-    check_everywhere(t, layers, COUNT(layers));
+    check_everywhere(*state, layers, COUNT(layers));
 }
 
 static void dense_layers_of_edge_networks_are_right(void **state)
@@ -77,9 +75,7 @@ static void dense_layers_of_edge_networks_are_right(void **state)
         {1, 16, 24, 1, square_window(7, 7, 3, 1, 1)},  {2, 64, 16, 1, square_window(7, 5, 1, 2, 0)},
         {1, 6, 10, 1, square_window(6, 5, 3, 1, 1)},
     };
-    struct trial *t = *state;
-    t->variants = NEW_VARIANTS;
-    check_everywhere(t, layers, COUNT(layers));
+    check_everywhere(*state, layers, COUNT(layers));
 }
 
 static void grouped_layers_of_edge_networks_are_right(void **state)
@@ -89,9 +85,7 @@ static void grouped_layers_of_edge_networks_are_right(void **state)
         {2, 16, 32, 2, square_window(7, 5, 3, 2, 1)},
         {1, 15, 6, 3, square_window(4, 4, 1, 1, 0)},
     };
-    struct trial *t = *state;
-    t->variants = NEW_VARIANTS;
-    check_everywhere(t, layers, COUNT(layers));
+    check_everywhere(*state, layers, COUNT(layers));
 }
 
 static void depthwise_layers_of_edge_networks_are_right(void **state)
@@ -104,9 +98,9 @@ static void depthwise_layers_of_edge_networks_are_right(void **state)
     check_everywhere(*state, layers, COUNT(layers));
 }
 
-/* Channel counts are multiples of `multiple`, so that the tuned variants get their turn. */
-static struct geometry draw_geometry(struct trial *t, kiln_conv_class kind, int multiple)
+static struct geometry draw_geometry(struct trial *t, kiln_conv_class kind)
 {
+    int multiple = friendly_multiple(t);
     struct geometry g = {.groups = 1, .window = draw_window(t, 48)};
     g.batch = draw(t, 1, 2);
     g.in = multiple * draw(t, 1, 16 / multiple);
@@ -131,13 +125,13 @@ static struct geometry draw_geometry(struct trial *t, kiln_conv_class kind, int 
 
 static void conv_is_right_for_random_geometries_pitches_and_alignments(void **state)
 {
-    static const int multiples[] = {[PACKED] = 8, [ALIGNED_GAPS] = 8, [EVEN_GAPS] = 2, [SCATTERED] = 1};
     struct trial *t = *state;
     for (kiln_conv_class kind = KILN_CONV_POINTWISE; kind <= KILN_CONV_DENSE; kind++)
         for (kiln_layout layout = KILN_NHWC; layout <= KILN_NCHW; layout++)
-            for (t->placement = PACKED; t->placement < PLACEMENT_COUNT; t->placement++) {
+            for (int round = 0; round < 4 * PLACEMENT_COUNT; round++) {
+                t->placement = (enum placement)(round % PLACEMENT_COUNT);
                 draw_precision(t, "conv", ALL_PRECISIONS);
-                struct geometry g = draw_geometry(t, kind, multiples[t->placement]);
+                struct geometry g = draw_geometry(t, kind);
                 check(t, make(t, layout, g, draw_parts(t)));
             }
 }
@@ -145,7 +139,7 @@ static void conv_is_right_for_random_geometries_pitches_and_alignments(void **st
 static void depthwise_3x3_and_5x5_are_right_for_random_sizes_and_padding(void **state)
 {
     struct trial *t = *state;
-    for (int round = 0; round < 16; round++) {
+    for (int round = 0; round < 48; round++) {
         draw_precision(t, "conv", ALL_DTYPES);
         t->placement = round & 4 ? ALIGNED_GAPS : PACKED;
         int64_t filter = round & 1 ? 5 : 3, channels = 8 * draw(t, 1, 9);

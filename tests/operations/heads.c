@@ -48,13 +48,12 @@ static void heads_of_transformers_move_exactly(void **state)
 
 static void heads_move_exactly_for_random_shapes_pitches_and_alignments(void **state)
 {
-    static const int multiples[] = {[PACKED] = 1, [ALIGNED_GAPS] = 8, [EVEN_GAPS] = 2, [SCATTERED] = 1};
     struct trial *t = *state;
     while (next_precision(t, ALL_DTYPES))
         for (kiln_head_move move = KILN_SPLIT_HEADS; move <= KILN_INSERT_HEAD; move++)
             for (t->placement = PACKED; t->placement < PLACEMENT_COUNT; t->placement++) {
                 int64_t batch = draw(t, 1, 3), sequence = draw(t, 1, 20), heads = draw(t, 1, 5);
-                check(t, move, batch, sequence, heads, multiples[t->placement] * draw(t, 1, 9));
+                check(t, move, batch, sequence, heads, friendly_multiple(t) * draw(t, 1, 9));
             }
 }
 

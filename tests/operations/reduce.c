@@ -63,10 +63,10 @@ static void reductions_are_right_over_arrays_rows_columns_and_pools(void **state
 static void reductions_are_right_for_random_shapes_pitches_and_alignments(void **state)
 {
     struct trial *t = *state;
-    for (int round = 0; round < 32; round++) {
+    for (int round = 0; round < 96; round++) {
         draw_precision(t, "reduce", ALL_DTYPES);
         t->placement = (enum placement)(round % PLACEMENT_COUNT);
-        int multiple = t->placement <= ALIGNED_GAPS ? 8 : 1;
+        int multiple = friendly_multiple(t);
         kiln_reduction kind = (kiln_reduction)draw(t, KILN_REDUCE_SUM, KILN_REDUCE_MAX);
         int64_t outer = draw(t, 1, 9), inner = round & 4 ? 1 : multiple * draw(t, 1, 72 / multiple);
         check(t, make(t, kind, outer, inner == 1 ? multiple * draw(t, 1, 1200 / multiple) : draw(t, 1, 60), inner));

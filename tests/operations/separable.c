@@ -64,7 +64,6 @@ static void separable_blocks_of_edge_networks_are_right(void **state)
 static void separable_is_right_in_every_precision_and_layout_and_repeats_its_bits(void **state)
 {
     struct trial *t = *state;
-    t->variants = NEW_VARIANTS;
     t->twice = true;
     while (next_precision(t, ALL_PRECISIONS))
         for (kiln_layout layout = KILN_NHWC; layout <= KILN_NCHW; layout++)
@@ -74,7 +73,6 @@ static void separable_is_right_in_every_precision_and_layout_and_repeats_its_bit
 static void separable_fuses_every_activation_in_either_stage(void **state)
 {
     struct trial *t = *state;
-    t->variants = NEW_VARIANTS;
     while (next_precision(t, F16 | BF16))
         for (int i = 0; i < 2 * ACTIVATION_COUNT; i++) {
             kiln_separable_desc d =
@@ -88,9 +86,10 @@ static void separable_is_right_for_random_geometries_pitches_and_alignments(void
 {
     struct trial *t = *state;
     for (kiln_layout layout = KILN_NHWC; layout <= KILN_NCHW; layout++)
-        for (t->placement = PACKED; t->placement < PLACEMENT_COUNT; t->placement++) {
+        for (int round = 0; round < 3 * PLACEMENT_COUNT; round++) {
+            t->placement = (enum placement)(round % PLACEMENT_COUNT);
             draw_precision(t, "separable", layout == KILN_NHWC ? F16 | BF16 : ALL_PRECISIONS);
-            int multiple = t->placement <= ALIGNED_GAPS ? 8 : 1;
+            int multiple = friendly_multiple(t);
             struct geometry g = {.window = draw_window(t, 48)};
             g.batch = draw(t, 1, 2);
             g.in = multiple * draw(t, 1, 24 / multiple);
@@ -105,7 +104,6 @@ static void separable_copes_with_one_misaligned_operand(void **state)
     enum { TENSORS = 15 };
     const struct geometry g = {1, 8, 1, 8, square_window(3, 4, 3, 1, 1)};
     struct trial *t = *state;
-    t->variants = NEW_VARIANTS;
     for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
         for (t->odd_one = 0; t->odd_one < TENSORS; t->odd_one++) {
             draw_precision(t, "separable", F16 | BF16);

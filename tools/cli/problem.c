@@ -165,7 +165,7 @@ static void lay_out(struct problem *p)
     enum { ALIGNMENT = 256 };
     int64_t gap = read_displacement(p, "gap");
     p->offset = read_displacement(p, "offset");
-    uintptr_t address = ALIGNMENT;
+    uintptr_t address = (uintptr_t)1 << 40;
     for (struct binding *b = p->bindings; b < p->bindings + p->binding_count; b++) {
         size_t size = kiln_dtype_size(b->operand->dtype);
         int64_t pitch = b->columns + (b->takes_gap ? gap : 0);

@@ -115,8 +115,9 @@ int command_run(const struct options *options)
     if (!result)
         result = run_problem(ctx, &problem, buffers, options);
 
-    for (struct buffer *buffer = buffers; buffer < buffers + MAX_OPERANDS && buffer->device.data; buffer++) {
-        kiln_free(ctx, &buffer->device);
+    for (struct buffer *buffer = buffers; buffer < buffers + MAX_OPERANDS; buffer++) {
+        if (buffer->device.data)
+            kiln_free(ctx, &buffer->device);
         free(buffer->host);
     }
     kiln_close(ctx);

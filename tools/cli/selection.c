@@ -8,21 +8,26 @@ static void list_variant(const kiln_candidate *candidate, void *list)
     append_name(list, MESSAGE_SIZE, candidate->kernel.variant);
 }
 
+static int refuse_variant(kiln_context *ctx, const struct problem *p, const char *variant)
+{
+    char list[MESSAGE_SIZE] = "";
+    int result = check_status(ctx, kiln_explain(ctx, &p->desc.head, list_variant, list));
+    if (!result)
+        complain(EXIT_BAD_INPUT, "this problem has no variant '%s'; it has: %s", variant, *list ? list : "none");
+    return result ? result : EXIT_BAD_INPUT;
+}
+
 int prepare_problem(kiln_context *ctx, const struct problem *p, const struct options *options, const kiln_plan **plan)
 {
-    kiln_status status = kiln_force_variant(ctx, options->variant, options->splits);
-    if (status == KILN_OK)
-        status = kiln_prepare(ctx, &p->desc.head, plan);
+    if (kiln_force_variant(ctx, options->variant, options->splits) != KILN_OK)
+        return refuse_variant(ctx, p, options->variant);
+    kiln_status status = kiln_prepare(ctx, &p->desc.head, plan);
     if (status != KILN_OK || !options->variant || (*plan)->step_count == 0)
         return check_status(ctx, status);
     for (int step = 0; step < (*plan)->step_count; step++)
         if (strcmp((*plan)->steps[step]->kernel.variant, options->variant) == 0)
             return EXIT_SUCCESS;
-
-    /* The runtime passes over a name that no step has; here that would hide a typing error. */
-    char list[MESSAGE_SIZE] = "";
-    kiln_explain(ctx, &p->desc.head, list_variant, list);
-    return complain(EXIT_BAD_INPUT, "this problem has no variant '%s'; it has: %s", options->variant, list);
+    return refuse_variant(ctx, p, options->variant); /* the runtime passes over another operation's variant */
 }
 
 int record_manifest(const kiln_context *ctx, const struct options *options)

@@ -1,0 +1,309 @@
+/* The kiln program, run as a user runs it. */
+#include <fcntl.h>
+#include <limits.h>
+#include <math.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "harness/inventory.h"
+#include "harness/trial.h"
+#include "safetensors/safetensors.h"
+
+enum { MAX_WORDS = 32, MAX_VALUES = 16, BAD_INPUT = 2 };
+
+static char folder[PATH_MAX], said[16384];
+
+static void remove_folder(void)
+{
+    static const char *const names[] = {"in.safetensors", "out.safetensors", "said.txt", "used.lua"};
+    for (size_t i = 0; i < COUNT(names); i++)
+        remove(names[i]);
+    rmdir(folder);
+}
+
+static void enter_folder(void)
+{
+    if (*folder)
+        return;
+    snprintf(folder, sizeof folder, "%s/kiln-tests.XXXXXX", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
+    assert_non_null(mkdtemp(folder));
+    assert_int_equal(chdir(folder), 0);
+    atexit(remove_folder);
+}
+
+static void read_text(const char *path)
+{
+    FILE *file = fopen(path, "r");
+    assert_non_null(file);
+    said[fread(said, 1, sizeof said - 1, file)] = '\0';
+    fclose(file);
+}
+
+static int split(char *text, char **words)
+{
+    int count = 0;
+    for (char *word = strtok(text, " "); word && count < MAX_WORDS - 1; word = strtok(NULL, " "))
+        words[count++] = word;
+    return count;
+}
+
+/* Returns the exit status, and leaves all that the tool printed in `said`. */
+__attribute__((format(printf, 1, 2))) static int kiln(const char *format, ...)
+{
+    enter_folder();
+    char line[512], program[PATH_MAX], *words[MAX_WORDS + 1] = {program};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    snprintf(program, sizeof program, "%s/bin/kiln", settings.build);
+    split(line, words + 1);
+
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "said.txt", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+    pid_t process;
+    int status = posix_spawn(&process, program, &actions, NULL, words, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    assert_int_equal(status, 0);
+    assert_int_equal(waitpid(process, &status, 0), process);
+    read_text("said.txt");
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+static const char *device(void)
+{
+    static char option[64];
+    snprintf(option, sizeof option, "--sim sm_%d", sm_of(settings.target));
+    return settings.gpu ? "--gpu" : option;
+}
+
+static void expect(int status, int wanted_status, const char *wanted_text)
+{
+    if (status != wanted_status || !strstr(said, wanted_text))
+        fail_because("want status %d and '%s', but got %d and:\n%s", wanted_status, wanted_text, status, said);
+}
+
+/* "x=2,3" is a tensor of that shape, in F32 unless it is `ids`. */
+static safetensor parse_tensor(char *word)
+{
+    safetensor tensor = {.name = strsep(&word, "="), .bytes = 4};
+    tensor.dtype = strcmp(tensor.name, "ids") == 0 ? "I32" : "F32";
+    while (word) {
+        tensor.shape[tensor.rank] = strtol(strsep(&word, ","), NULL, 10);
+        tensor.bytes *= tensor.shape[tensor.rank++];
+    }
+    return tensor;
+}
+
+/* Each tensor holds 1, 2, 3 and so on. */
+static void write_input(const char *shapes)
+{
+    enter_folder();
+    char text[256], *words[MAX_WORDS];
+    snprintf(text, sizeof text, "%s", shapes);
+    safetensor tensors[MAX_WORDS];
+    int count = split(text, words);
+    for (int i = 0; i < count; i++)
+        tensors[i] = parse_tensor(words[i]);
+
+    FILE *file = fopen("in.safetensors", "wb");
+    assert_non_null(file);
+    size_t bytes;
+    void *header = safetensors_header(tensors, count, &bytes);
+    fwrite(header, 1, bytes, file);
+    free(header);
+    for (int i = 0; i < count; i++)
+        for (int value = 1; value <= (int)tensors[i].bytes / 4; value++) {
+            uint8_t element[4];
+            encode(*tensors[i].dtype == 'I' ? KILN_I32 : KILN_F32, value, element);
+            fwrite(element, 1, sizeof element, file);
+        }
+    assert_int_equal(fclose(file), 0);
+    remove("out.safetensors");
+}
+
+struct example {
+    const char *cell, *tensors, *attributes, *y;
+    double values[MAX_VALUES];
+};
+
+static void expect_output(const struct example *example)
+{
+    char text[64];
+    snprintf(text, sizeof text, "%s", example->y);
+    safetensor want = parse_tensor(text);
+    kiln_dtype dtype = strstr(example->attributes, "to=f16") ? KILN_F16 : KILN_F32;
+    safetensors file;
+    assert_true(safetensors_open(&file, "out.safetensors"));
+    const safetensor *y = safetensors_find(&file, "y");
+    assert_int_equal(strcasecmp(y->dtype, kiln_dtype_name(dtype)), 0);
+    assert_int_equal(y->rank, want.rank);
+    assert_memory_equal(y->shape, want.shape, sizeof want.shape);
+    for (size_t i = 0; i < want.bytes / 4; i++) {
+        double got = decode(dtype, (const uint8_t *)y->data + i * kiln_dtype_size(dtype));
+        if (!is_acceptable(dtype, got, (struct bounded){example->values[i], 2e-6}))
+            fail_because("%s: y[%zu] is %.9g, want %.9g", example->attributes, i, got, example->values[i]);
+    }
+    safetensors_close(&file);
+}
+
+static void run_computes_every_operation_packed_and_displaced(void **state)
+{
+    static const struct example examples[] = {
+        {"activation", "x=2,1", "op=activation act=gelu", "y=2,1", {0.84134475, 1.95449974}},
+        {"linear", "x=2,2 w=2,2 bias=2 residual=2,2", "op=linear", "y=2,2", {7, 15, 15, 31}},
+        {"conv",
+         "x=1,1,4 w=1,1,2 bn_gamma=1 bn_beta=1 bn_mean=1 bn_var=1",
+         "op=conv stride=2 pad=1 pad_end=0 bn_eps=3",
+         "y=1,1,2",
+         {1.5, 4.5}},
+        {"conv", "x=1,3,2 w=2,2,1", "op=conv layout=nhwc groups=2 dilation=2", "y=1,1,2", {11, 30}},
+        {"separable", "x=1,2,2 dw_w=2,1,2 pw_w=1,2,1 dw_bias=2 pw_bias=1", "op=separable", "y=1,1,1", {61}},
+        {"reduce", "x=2,2,2", "op=reduce kind=mean axes=1", "y=2,2", {2, 3, 6, 7}},
+        {"reduce", "x=2,2,2", "op=reduce kind=sum axes=1,2", "y=2", {10, 26}},
+        {"reduce", "x=2,2,2", "op=reduce kind=max", "y", {8}},
+        {"heads", "x=2,4", "op=split_heads heads=2", "y=2,2,2", {1, 2, 5, 6, 3, 4, 7, 8}},
+        {"heads", "x=1,2,2,2", "op=merge_heads", "y=1,2,4", {1, 2, 5, 6, 3, 4, 7, 8}},
+        {"heads", "x=2,4", "op=extract_head heads=2 head=1", "y=2,2", {3, 4, 7, 8}},
+        {"heads", "x=2,2 y=2,4", "op=insert_head heads=2 head=1", "y=2,4", {1, 2, 1, 2, 5, 6, 3, 4}},
+        {"matmul", "a=2,2 b=2,2", "op=matmul alpha=2", "y=2,2", {14, 20, 30, 44}},
+        {"matmul", "a=1,1,2 b=1,3,2", "op=matmul trans_b=1", "y=1,1,3", {5, 11, 17}},
+        {"softmax", "x=2,2", "op=softmax", "y=2,2", {0.26894142, 0.73105858, 0.26894142, 0.73105858}},
+        {"norm", "x=2,2 gamma=2 beta=2", "op=layernorm eps=0.75", "y=2,2", {0.5, 3, 0.5, 3}},
+        {"norm", "x=2 gamma=2 residual=2", "op=rmsnorm eps=6", "y=2", {0.5, 2}},
+        {"pool", "x=1,1,3", "op=pool kind=avg window=2 pad=1 pad_end=0 count_pad=1", "y=1,1,3", {0.5, 1.5, 2.5}},
+        {"binary", "a=2,2 b=2", "op=binary kind=mul", "y=2,2", {1, 4, 3, 8}},
+        {"permute", "x=2,3", "op=permute order=1,0", "y=3,2", {1, 4, 2, 5, 3, 6}},
+        {"upsample", "x=1,1,2", "op=upsample factor=2 layout=nhwc", "y=1,2,2", {1, 2, 1, 2}},
+        {"embedding", "w=2,2 ids=2", "op=embedding", "y=2,2", {3, 4, 0, 0}},
+        {"cast", "x=2,1", "op=cast to=f16", "y=2,1", {1, 2}},
+        {"attention", "q=1,1,2,1 k=1,1,2,1 v=1,1,2,1", "op=attention causal=1 scale=0.5", "y=1,1,2,1", {1, 1.73105858}},
+    };
+    (void)state;
+    require_cell("activation", "f32", "gelu");
+    require_cell("activation", "f16", "none");
+    for (const struct example *example = examples; example < examples + COUNT(examples); example++)
+        for (int displaced = 0; displaced < 2 && (settings.complete || bundle_has(example->cell, NULL, NULL));
+             displaced++) {
+            write_input(example->tensors);
+            int status = kiln("run %s in.safetensors -o out.safetensors %s %s", device(), example->attributes,
+                              displaced ? "offset=1 gap=3" : "");
+            if (status != 0)
+                fail_because("%s: status %d: %s", example->attributes, status, said);
+            expect_output(example);
+        }
+}
+
+static void run_refuses_bad_input_by_name_and_writes_nothing(void **state)
+{
+    static const char *const cases[][3] = {
+        {"x=2", "", "has no op; add op=NAME"},
+        {"x=2", "op=lineer", "op is 'lineer', but must be one of: activation, linear, "},
+        {"x=2", "op=activation act=swiglu", "act is 'swiglu', but must be one of: none"},
+        {"x=2", "op=activation slope=steep", "slope is 'steep', but must be a finite number"},
+        {"x=2", "op=activation offset=-1", "offset is -1, but must be from 0 to 2^31 - 1"},
+        {"x=2 z=2", "op=activation", "activation has no tensor 'z'; it takes: x"},
+        {"x=4,16 w=8,16", "op=linear colour=red", "linear has no attribute 'colour'; it takes: op, act, "},
+        {"x=4,16", "op=linear", "linear needs a tensor named w"},
+        {"x=4,16 w=8,15", "op=linear", "w has shape [8, 15], but the other tensors need [8, 16]"},
+        {"x=4,16 w=8,16 bias=7", "op=linear", "bias has shape [7], but the other tensors need [8]"},
+        {"x=4,16 w=16", "op=linear", "w has shape [16], but linear needs it to have 2 axes"},
+        {"x=4,16 w=8,16", "op=linear residual_after=yes", "residual_after is 'yes', but must be one of: 0, 1"},
+        {"x=4,0 w=8,0", "op=linear", "in_features"},
+        {"x=1,8,8,8 w=8,4,3,3", "op=conv", "w has 4 input channels, but x has 8 in each group"},
+        {"x=1,8,8,8 w=8,8,3,3", "op=conv groups=0", "groups"},
+        {"x=1,8,8,8 w=8,8,3,3", "op=conv pad=1,1,1", "pad needs one value for each of 2 axes, but has 3"},
+        {"x=1,8,8,8 w=8,8,3,3", "op=conv pad=1,", "pad is '1,', but must be whole numbers"},
+        {"x=1,8,8,8 w=8,8,3,3", "op=conv pad=9223372036854775807,1", "pad"},
+        {"x=1,8,8,8 w=8,8,3,3 bn_gamma=8", "op=conv", "conv needs a tensor named bn_beta"},
+        {"x=4,4,4", "op=reduce kind=sum axes=0,2", "axes is '0,2', but must be adjacent, ascending, and from 0 to 2"},
+        {"x=4,4", "op=reduce", "reduce needs the attribute kind"},
+        {"x=8,20", "op=split_heads heads=3", "heads is 3, but must divide the 20 features of x"},
+        {"x=1,2,2", "op=upsample factor=9223372036854775807", "factor has 9223372036854775807"},
+        {"x=2,3", "op=permute order=0,2", "order has 2, but the axes of x are 0 to 1"},
+    };
+    (void)state;
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        write_input(cases[i][0]);
+        expect(kiln("run %s in.safetensors -o out.safetensors %s", device(), cases[i][1]), BAD_INPUT, cases[i][2]);
+        assert_int_equal(access("out.safetensors", F_OK), -1);
+    }
+}
+
+static void a_wrong_command_line_is_refused_by_name(void **state)
+{
+    static const char *const cases[][2] = {
+        {"", "needs a command"},
+        {"bake", "there is no command 'bake'"},
+        {"run --fast", "--fast"},
+        {"run in.safetensors", "run needs an input file and -o"},
+        {"run absent.safetensors -o out.safetensors", "absent.safetensors: No such file or directory"},
+        {"run . -o out.safetensors", ".: not a regular file"},
+        {"info --gpu --sim sm_87", "--gpu cannot go with --sim"},
+        {"explain --splits 2 linear", "--splits needs --variant"},
+        {"explain linear x=2,3", "linear needs the shape of w, as in w=2,3"},
+        {"explain softmax x=-1", "x has shape [-1], but no extent may be negative"},
+        {"explain softmax x=4294967296,4294967296", "which is too large"},
+    };
+    (void)state;
+    for (size_t i = 0; i < COUNT(cases); i++)
+        expect(kiln("%s", cases[i][0]), BAD_INPUT, cases[i][1]);
+    expect(kiln("--version"), 0, "kiln " KILN_VERSION "\n");
+    expect(kiln("--help"), 0, "Usage: kiln run");
+}
+
+static void a_refused_run_leaves_an_earlier_output_as_it_was(void **state)
+{
+    (void)state;
+    require_cell("activation", "f32", "none");
+    write_input("x=2");
+    expect(kiln("run %s in.safetensors -o out.safetensors op=activation", device()), 0, "");
+    expect(kiln("run %s in.safetensors -o out.safetensors op=activation --variant fastest", device()), BAD_INPUT,
+           "this problem has no variant 'fastest'; it has: ");
+    expect_output(&(struct example){.attributes = "", .y = "y=2", .values = {1, 2}});
+    expect(kiln("run %s in.safetensors -o absent/out op=activation", device()), BAD_INPUT, "cannot write absent/out");
+}
+
+static void run_says_which_device_it_picked_and_can_profile(void **state)
+{
+    (void)state;
+    require_cell("activation", "f32", "none");
+    write_input("x=2");
+    expect(kiln("run in.safetensors -o out.safetensors op=activation"), 0, "kiln: using the ");
+    if (settings.gpu)
+        return;
+    expect(kiln("run --profile in.safetensors -o out.safetensors op=activation"), 0, "sectors");
+    expect(kiln("run --sim abacus in.safetensors -o out.safetensors op=activation"), BAD_INPUT, "--sim abacus: ");
+}
+
+static void explain_weighs_the_variants_for_shapes_that_no_device_could_hold(void **state)
+{
+    (void)state;
+    require_cell("linear", "f16", "gelu");
+    const char *problem = "linear x=4000000,65536 w=1536,65536 bias dtype=f16 act=gelu";
+    expect(kiln("explain %s %s", device(), problem), 0, "\n  general ");
+    expect(kiln("explain %s %s offset=1", device(), problem), 0, "does not apply: ");
+    expect(kiln("explain %s %s --variant general --record used.lua", device(), problem), 0, "\n* general ");
+    read_text("used.lua");
+    expect(0, 0, "\"gelu\"");
+}
+
+static void info_names_the_target_that_the_device_loads(void **state)
+{
+    (void)state;
+    char sentence[64];
+    snprintf(sentence, sizeof sentence, "It loads the kernels for %s.\n", settings.target);
+    expect(kiln("info %s", device()), 0, sentence);
+}
+
+SUITE(tool, WITHOUT_A_DEVICE, TEST(run_computes_every_operation_packed_and_displaced),
+      TEST(run_refuses_bad_input_by_name_and_writes_nothing), TEST(a_wrong_command_line_is_refused_by_name),
+      TEST(a_refused_run_leaves_an_earlier_output_as_it_was), TEST(run_says_which_device_it_picked_and_can_profile),
+      TEST(explain_weighs_the_variants_for_shapes_that_no_device_could_hold),
+      TEST(info_names_the_target_that_the_device_loads))
