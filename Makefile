@@ -123,7 +123,8 @@ all: $(KILN) $(QUICKSTART) $(SIMULATOR)
 clean:
 	rm -rf $(BUILD) generated/kernels generated/kiln_bundle.c generated/kiln_bundle.h
 
--include tests/tests.mk
--include tools/lint.mk
+include tests/tests.mk
+include tools/gpu-kit/gpu-kit.mk
+include tools/lint.mk
 
 endif

@@ -1,0 +1,12 @@
+std = "lua54"
+max_line_length = 120
+
+files["gen"] = { read_globals = { "host" } }
+
+-- Rewriting a PTX block lengthens its lines and pads them with spaces.
+local template = { read_globals = { "ptx", "kiln" }, max_line_length = false, ignore = { "61[1-4]" } }
+files["templates"] = template
+files["tests"] = template
+
+-- These declare the globals for lua-language-server, with empty bodies.
+files["*/meta"] = { globals = { "host", "ptx", "kiln" }, unused_args = false }
