@@ -9,4 +9,6 @@ files["templates"] = template
 files["tests"] = template
 
 -- These declare the globals for lua-language-server, with empty bodies.
-files["*/meta"] = { globals = { "host", "ptx", "kiln" }, unused_args = false }
+local meta = { ignore = { "121", "212" } }
+files["gen/meta"] = meta
+files["templates/meta"] = meta

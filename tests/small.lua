@@ -1,10 +1,2 @@
 -- Every operation in little: for the sanitizers and the rehearsal of the GPU kit.
-return {
-  targets = { "sm_87" },
-  precisions = { "f16", "f32" },
-  activations = { "none", "relu", "gelu" },
-  operations = {
-    "activation", "linear", "conv", "separable", "reduce", "heads", "matmul", "softmax",
-    "norm", "pool", "binary", "permute", "upsample", "embedding", "cast", "attention",
-  },
-}
+return { targets = { "sm_87" }, precisions = { "f16", "f32" }, activations = { "none", "relu", "gelu" } }

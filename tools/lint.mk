@@ -32,15 +32,13 @@ lua-for-checkers: $(KILN_GEN)
 	done
 
 lint-lua: lua-for-checkers
-	@echo '  luacheck' && cp .luacheckrc $(PLAIN_LUA) && cd $(PLAIN_LUA) && luacheck --quiet .
+	@echo '  luacheck' && cp .luacheckrc $(PLAIN_LUA) && cd $(PLAIN_LUA) && luacheck --quiet --no-color .
 
 lint-lua-types: lua-for-checkers
-	@for folder in gen templates; do \
-	    echo "  lua-language-server $$folder" && \
-	    lua-language-server --check $(PLAIN_LUA)/$$folder --checklevel Warning --configpath $(CURDIR)/.luarc.json \
-	        --logpath $(abspath $(BUILD))/luals --metapath $(abspath $(BUILD))/luals > $(BUILD)/luals.txt || \
-	    { cat $(BUILD)/luals.txt; exit 1; }; \
-	done
+	@echo '  lua-language-server' && \
+	lua-language-server --check $(PLAIN_LUA) --checklevel Warning --configpath $(CURDIR)/.luarc.json \
+	    --logpath $(abspath $(BUILD))/luals --metapath $(abspath $(BUILD))/luals > $(BUILD)/luals.txt || \
+	{ sed 's/.*\r//; s/\x1b\[[0-9;]*m//g; s|$(abspath $(PLAIN_LUA))/||' $(BUILD)/luals.txt; exit 1; }
 
 PYTHON_SOURCES = $(call files_named,*.py :!tests)
 lint-python:
