@@ -1,0 +1,13 @@
+/* The parts of the C host. Each adds its functions to the Lua table `host`, which only the driver in lua/ can see. */
+#ifndef KILN_GEN_HOST_H
+#define KILN_GEN_HOST_H
+
+#include <lauxlib.h>
+#include <lua.h>
+
+/* A state whose memory host.limited() can cap. */
+lua_State *limits_new_state(void);
+
+extern const luaL_Reg limits_functions[], files_functions[], processes_functions[], bytes_functions[];
+
+#endif

@@ -1,0 +1,169 @@
+-- Takes each module from template to cubin: instantiates it, runs ptxas on several at once, and caches the results.
+local catalog = require("catalog")
+local emit = require("emit")
+local errors = require("errors")
+local files = require("files")
+local sandbox = require("sandbox")
+
+local assemble = {}
+
+---@class Workshop
+---@field assemblers table<Target, Assembler>
+---@field cache string
+---@field scratch string
+---@field jobs integer
+---@field timeout integer
+---@field progress fun(done: integer, total: integer, name: string)
+
+---@param module Module
+---@return string
+local function building(module)
+  return ("building %s for %s"):format(module.name, module.arch)
+end
+
+---@param module Module
+---@param traced boolean?
+---@return { [1]: string, [2]: table<integer, string[]> }
+local function instantiate(module, traced)
+  return sandbox.run(catalog.place_of(module.variant, module.form), building(module), function()
+    return { emit.module(module, traced) }
+  end)
+end
+
+---@param module Module
+---@param format string
+---@param ... any
+local function refuse(module, format, ...)
+  errors.raise(catalog.place_of(module.variant, module.form), "%s\n  while %s", format:format(...), building(module))
+end
+
+---Points ptxas's complaint at the template line that wrote the PTX.
+---@param module Module
+---@param assembler Assembler
+---@param failure string
+---@param log string
+local function explain_failure(module, assembler, failure, log)
+  local number, complaint = log:match(", line (%d+); error%s*: ([^\n]*)")
+  if not number then
+    number, complaint = log:match(", line (%d+); fatal%s*: ([^\n]*)")
+  end
+  local ptx, origins = table.unpack(instantiate(module, true))
+  local origin = number and origins[tonumber(number)]
+  if not origin then
+    refuse(module, "%s %s\n%s", files.shown(assembler.path), failure, (log:gsub("ptxas info[^\n]*\n", ""):gsub("\n$", "")))
+  end
+  local lines = ptx:gmatch("[ ]*([^\n]*)\n")
+  local text
+  for _ = 1, tonumber(number) do
+    text = lines()
+  end
+  errors.raise(origin[1], "ptxas: %s\n    %s%s\n  while %s", complaint, text, errors.callers(origin), building(module))
+end
+
+---Reads what ptxas says each entry uses, and refuses what would be slow or would not launch.
+---@param module Module
+---@param log string
+local function check_resources(module, log)
+  for _, entry in ipairs(module.entries) do
+    local report = log:match("Function properties for " .. entry.name .. "\n([^\n]*\n[^\n]*)") or ""
+    local stack, spilled = report:match("(%d+) bytes stack frame, (%d+) bytes spill stores")
+    local shared = (module.variant.shared or 0) + (tonumber(report:match("(%d+) bytes smem")) or 0)
+    entry.registers = math.tointeger(report:match("Used (%d+) registers") or "")
+    if not (stack and entry.registers) then
+      refuse(module, "ptxas did not report what %s uses", entry.name)
+    elseif spilled ~= "0" then
+      refuse(module, "%s spills %s bytes with %d registers", entry.name, spilled, entry.registers)
+    elseif stack ~= "0" then
+      refuse(module, "%s uses %s bytes of local memory", entry.name, stack)
+    elseif shared > module.target.shared_per_block then
+      refuse(module, "%s needs %d bytes of shared memory; the target has %d", entry.name, shared,
+        module.target.shared_per_block)
+    end
+  end
+end
+
+-- A cache entry opens with the hash of its rest, so a damaged one is simply a miss.
+
+---@param path string
+---@return string? cubin
+---@return string? log
+local function read_cached(path)
+  local entry = files.read(path)
+  if entry and entry:sub(1, 16) == files.digest(entry:sub(17)) then
+    local cubin, log = string.unpack("<s4s4", entry, 17)
+    return cubin, log
+  end
+end
+
+---@param path string
+---@param cubin string
+---@param log string
+local function write_cached(path, cubin, log)
+  local rest = string.pack("<s4s4", cubin, log)
+  files.replace(path, files.digest(rest) .. rest)
+end
+
+---Sets each module's PTX and cubin.
+---@param modules Module[]
+---@param workshop Workshop
+---@return integer assembled how many the cache lacked
+function assemble.all(modules, workshop)
+  local running, count, done, assembled = {}, 0, 0, 0
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      for child in pairs(running) do
+        host.kill(child)
+      end
+    end,
+  })
+
+  local function accept(module, cubin, log)
+    check_resources(module, log)
+    module.cubin, done = cubin, done + 1
+    workshop.progress(done, #modules, module.arch .. " " .. module.name)
+  end
+
+  local function finish_one()
+    local child, failure = host.wait()
+    local job = running[child]
+    running[child], count = nil, count - 1
+    local cubin, log = files.read(job.stem .. ".cubin") or "", files.read(job.stem .. ".log") or ""
+    if failure or cubin:sub(1, 4) ~= "\127ELF" then
+      explain_failure(job.module, workshop.assemblers[job.module.target], failure or "wrote no cubin", log)
+    end
+    accept(job.module, cubin, log)
+    write_cached(job.cached, cubin, log)
+    for _, ending in ipairs({ ".ptx", ".cubin", ".log" }) do
+      os.remove(job.stem .. ending)
+    end
+  end
+
+  for index, module in ipairs(modules) do
+    local assembler, ptx = workshop.assemblers[module.target], instantiate(module)[1]
+    local command = { assembler.path, "--verbose", "--opt-level=3", "--gpu-name=" .. module.arch }
+    local cached = workshop.cache .. "/" .. files.digest(ptx) .. files.digest(assembler.version .. table.concat(command, " ", 2))
+    local cubin, log = read_cached(cached)
+    module.ptx = ptx
+    if cubin then
+      accept(module, cubin, log)
+    else
+      while count >= workshop.jobs do
+        finish_one()
+      end
+      local stem = workshop.scratch .. "/" .. index
+      files.write(stem .. ".ptx", ptx)
+      table.move({ "--output-file", stem .. ".cubin", stem .. ".ptx" }, 1, 3, #command + 1, command)
+      local child, why_not = host.spawn(command, stem .. ".log", workshop.timeout)
+      if not child then
+        return errors.raise(nil, "cannot run ptxas: %s", why_not)
+      end
+      running[child], count, assembled = { module = module, stem = stem, cached = cached }, count + 1, assembled + 1
+    end
+  end
+  while count > 0 do
+    finish_one()
+  end
+  return assembled
+end
+
+return assemble

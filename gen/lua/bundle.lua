@@ -1,0 +1,247 @@
+-- Writes kiln_bundle.c: the tables of runtime/src/bundle_format.h, and every image once.
+local errors = require("errors")
+local lists = require("lists")
+local schema = require("schema")
+
+local bundle = {}
+
+local ROW_BYTES = 4000 -- C promises string literals of 4095 characters; a hex array costs a compiler 35 times the time
+local IMAGE_ALIGNMENT = 16
+
+---A C array under construction, in which equal items are stored once.
+---@class CArray
+---@field type string
+---@field name string
+---@field items string[]
+---@field index table<string, integer>
+local CArray = {}
+CArray.__index = CArray
+
+---@param format string
+---@param ... any
+---@return integer position from zero
+function CArray:add(format, ...)
+  local item = format:format(...)
+  if not self.index[item] then
+    self.index[item] = #self.items
+    table.insert(self.items, item)
+  end
+  return self.index[item]
+end
+
+---Adds items that must lie side by side.
+---@param items string[]
+---@return integer position of the first
+function CArray:add_run(items)
+  local key = table.concat(items)
+  if not self.index[key] then
+    self.index[key] = #self.items
+    table.move(items, 1, #items, #self.items + 1, self.items)
+  end
+  return self.index[key]
+end
+
+---@return string
+function CArray:definition()
+  local body = #self.items > 0 and table.concat(self.items, ",\n") or "{0}"
+  return ("static const %s kiln_baked_%s[] = {\n%s\n};\n"):format(self.type, self.name, body)
+end
+
+-- In the order of struct kiln_bundle.
+local ARRAYS = { "targets", "images", "forms", "activations", "precisions", "fields", "rules", "tensor_maps", "kernels", "rows" }
+
+---@return table<string, CArray>
+local function new_arrays()
+  local arrays = {}
+  for _, name in ipairs(ARRAYS) do
+    local item_type = name == "precisions" and "char *const" or "kiln_bundle_" .. name:sub(1, -2)
+    arrays[name] = setmetatable({ type = item_type, name = name, items = {}, index = {} }, CArray)
+  end
+  return arrays
+end
+
+---How many blocks fit one multiprocessor.
+---@param entry Entry
+---@return integer
+local function resident_blocks(entry)
+  local target, warps = entry.target, (entry.variant.threads + 31) // 32
+  local warps_by_registers = 4 * (16384 // ((entry.registers + 7) // 8 * 8 * 32))
+  local shared = math.max(1, (entry.variant.shared or 0) + target.shared_reserved)
+  local by_warps = math.min(warps_by_registers, target.threads_per_sm // 32) // warps
+  return math.max(1, math.min(by_warps, target.shared_per_sm // shared, target.blocks_per_sm))
+end
+
+---@param arrays table<string, CArray>
+---@param entry Entry
+---@param image integer
+---@return integer
+local function add_kernel(arrays, entry, image)
+  local variant, cost = entry.variant, entry.variant.cost or {}
+  local function field(name)
+    local found = entry.params.by_name[name]
+    return arrays.fields:add('{"%s", %d, %d}', name, found.offset, found.type.unsigned)
+  end
+  local function axis(declared)
+    return declared and ("{%d, %d}"):format(field(declared[1]), declared[2]) or "{0, 0}"
+  end
+  local rules = {}
+  for _, rule in ipairs(variant.requires or {}) do
+    for code, test in ipairs(schema.TESTS) do
+      rules[#rules + 1] = rule[test] and ("{%d, %d, %du}"):format(field(rule[1]), code - 1, rule[test])
+    end
+  end
+  local maps = lists.map(variant.tensor_maps or {}, function(map)
+    local fields = lists.map({ map.address, map.columns, map.rows, map.batches, map.row_bytes, map.batch_bytes }, field)
+    return ("{%s, %d, %d}"):format(table.concat(fields, ", "), map.box_columns, map.box_rows)
+  end)
+  local counts = {
+    image, variant.threads, entry.registers, variant.shared or 0, resident_blocks(entry), arrays.rules:add_run(rules),
+    #rules, arrays.tensor_maps:add_run(maps), #maps, variant.partial_bytes or 0, variant.persistent and 1 or 0,
+  }
+  -- Without a cost, a tuned variant beats the general one, and the first that applies wins.
+  local setup = cost.setup or variant.cost and 0 or variant.name == "general" and 1e9 or 0
+  return arrays.kernels:add('{"%s", "%s", %s, {%s}, %s, {%.2ff, %.2ff, %.2ff, %.2ff}}', entry.name, variant.name,
+    table.concat(counts, ", "), table.concat(lists.map(variant.grid, axis), ", "), axis(variant.depth),
+    setup, cost.step or 0, cost.latency or 0, cost.merge or 0)
+end
+
+---@param target Target
+---@param known Catalog
+---@return integer mask of the minors that it serves
+local function served_minors(target, known)
+  if target.exact then
+    return 1 << target.sm % 10
+  end
+  local minors = 0x3ff & ~((1 << target.sm % 10) - 1)
+  for _, other in ipairs(known.targets) do
+    if other.exact and other.sm // 10 == target.sm // 10 then
+      minors = minors & ~(1 << other.sm % 10)
+    end
+  end
+  return minors
+end
+
+---@param activation Activation
+---@return integer
+function bundle.activation_id(activation)
+  return activation.selector == 0 and 0 or host.hash(activation.name)
+end
+
+---@class BakedTarget
+---@field name string
+---@field target Target
+---@field assembler Assembler
+---@field is_text boolean
+---@field bytes integer
+---@field kernels integer
+---@field cells integer
+
+---@param plan Manifest
+---@param assemblers table<Target, Assembler>
+---@return BakedTarget[]
+local function baked_targets(plan, assemblers)
+  local function baked(name, target, is_text)
+    return { name = name, target = target, assembler = assemblers[target], is_text = is_text, bytes = 0, kernels = 0, cells = 0 }
+  end
+  local targets = lists.map(plan.targets, function(choice)
+    return baked(choice.target.name, choice.target, false)
+  end)
+  if plan.ptx_fallback then
+    local newest = targets[#targets].target
+    table.insert(targets, baked("compute_" .. newest.sm, newest, true))
+  end
+  return targets
+end
+
+---@param pool string[]
+---@return string
+local function byte_rows(pool)
+  local bytes, rows = table.concat(pool), {}
+  for first = 1, #bytes, ROW_BYTES do
+    rows[#rows + 1] = host.c_literal(bytes:sub(first, first + ROW_BYTES - 1))
+  end
+  return ([[
+/* The rows are exactly full, so that they form one array of bytes. */
+#if defined(__clang__)
+#pragma clang diagnostic ignored "-Wunknown-warning-option"
+#endif
+#if defined(__clang__) || __GNUC__ >= 15
+#pragma GCC diagnostic ignored "-Wunterminated-string-initialization"
+#endif
+static _Alignas(%d) const char kiln_baked_bytes[][%d] = {
+]]):format(IMAGE_ALIGNMENT, ROW_BYTES) .. table.concat(rows, ",\n") .. "\n};\n"
+end
+
+---@param plan Manifest
+---@param known Catalog
+---@param walked Matrix
+---@param assemblers table<Target, Assembler>
+---@return string c
+---@return BakedTarget[]
+function bundle.source(plan, known, walked, assemblers)
+  local arrays, targets = new_arrays(), baked_targets(plan, assemblers)
+  local pool, pool_size, image_of, cell_of, rows = {}, 0, {}, {}, {}
+
+  local function add_image(bytes, baked, position)
+    if not image_of[bytes] then
+      image_of[bytes] = arrays.images:add("{0x%016xu, %d, %d, %d}", host.hash(bytes), pool_size, #bytes, position)
+      pool[#pool + 1] = bytes .. ("\0"):rep(IMAGE_ALIGNMENT - #bytes % IMAGE_ALIGNMENT) -- which also ends PTX text
+      pool_size, baked.bytes = pool_size + #pool[#pool], baked.bytes + #bytes
+    end
+    return image_of[bytes]
+  end
+
+  local function add_row(row, baked, position, kernel)
+    local form = row.form
+    local cell = ("%s.%s.%s %s %s %s"):format(form.name, form.class or "", form.layout or "", row.activation.name,
+      row.precision.name, baked.name)
+    local key = host.hash(cell)
+    if (cell_of[key] or cell) ~= cell then
+      errors.raise(form.where, "the cells '%s' and '%s' have the same hash; rename one", cell, cell_of[key])
+    end
+    baked.cells, cell_of[key] = baked.cells + (cell_of[key] and 0 or 1), cell
+    local form_index = arrays.forms:add('{"%s", "%s", "%s", %d}', form.name, form.class or "", form.layout or "", form.params.size)
+    local precision = arrays.precisions:add('"%s"', row.precision.name)
+    local text = ("{0x%016xu, %d, %d, %d, %d, %d}"):format(key, kernel, form_index, row.activation.selector, precision, position)
+    rows[#rows + 1] = { key = key, order = #rows, text = text }
+  end
+
+  for _, activation in ipairs(known.activations) do
+    arrays.activations:add('{"%s", 0x%016xu}', activation.name, bundle.activation_id(activation))
+  end
+  for _, baked in ipairs(targets) do
+    local position = arrays.targets:add('{"%s", "%s", %d, %d, 0x%x, %d}', baked.name, baked.assembler.version,
+      baked.target.sm, baked.assembler.driver, served_minors(baked.target, known), baked.is_text and 1 or 0)
+    local kernel_of = {}
+    for _, row in ipairs(walked.rows) do
+      local entry, module = row.entry, row.entry.module
+      if module.target == baked.target and not (baked.is_text and module.variant.arch_suffix) then
+        if not kernel_of[entry] then
+          kernel_of[entry] = add_kernel(arrays, entry, add_image(baked.is_text and module.ptx or module.cubin, baked, position))
+          baked.kernels = baked.kernels + 1
+        end
+        add_row(row, baked, position, kernel_of[entry])
+      end
+    end
+  end
+  table.sort(rows, function(a, b)
+    return math.ult(a.key, b.key) or a.key == b.key and a.order < b.order
+  end)
+  arrays.rows.items = lists.map(rows, function(row)
+    return row.text
+  end)
+
+  local parts = { "/* Generated by kiln-gen. Do not edit. */\n", host.embedded["runtime/src/bundle_format.h"] }
+  for _, name in ipairs(ARRAYS) do
+    parts[#parts + 1] = arrays[name]:definition()
+  end
+  parts[#parts + 1] = byte_rows(pool)
+  local counts = lists.map({ "targets", "images", "activations", "kernels", "rows" }, function(name)
+    return #arrays[name].items
+  end)
+  parts[#parts + 1] = ('const struct kiln_bundle kiln_%s_bundle = {\nKILN_BUNDLE_FORMAT, "%s", %s,\nkiln_baked_%s,\n%s\n};\n')
+    :format(plan.name, plan.name, table.concat(counts, ", "), table.concat(ARRAYS, ", kiln_baked_"), "(const char *)&kiln_baked_bytes")
+  return table.concat(parts, "\n"), targets
+end
+
+return bundle

@@ -1,0 +1,169 @@
+-- Loads template folders and keeps what they declare.
+local emit = require("emit")
+local errors = require("errors")
+local files = require("files")
+local lists = require("lists")
+local params = require("params")
+local rewrite = require("rewrite")
+local sandbox = require("sandbox")
+local schema = require("schema")
+
+local catalog = {}
+
+---@class Form: Operation an operation in one class and layout
+---@field params Params
+---@field label string operation.class.layout, with the parts that it has
+---@field where string
+---@field is_users boolean
+
+---@class Catalog
+---@field targets Target[]
+---@field devices Device[]
+---@field precisions Precision[]
+---@field activations Activation[]
+---@field forms Form[]
+
+---@param list table[]
+---@param key string
+---@param item table
+local function add_once(list, key, item)
+  for _, other in ipairs(list) do
+    if other[key] == item[key] then
+      errors.raise(item.where, "'%s' is already defined at %s", item[key], other.where)
+    end
+  end
+  table.insert(list, item)
+end
+
+---The `kiln` table that templates see.
+---@param known Catalog
+---@param is_users fun(): boolean
+---@return table
+local function declarations(known, is_users)
+  local kiln = { params = params.block, group = params.group, unique = emit.unique }
+  function kiln.activation(activation)
+    local where = errors.script_stack()[1]
+    schema.check("activation", activation, where)
+    activation.where, activation.selector, activation.is_users = where, #known.activations, is_users()
+    add_once(known.activations, "name", activation)
+  end
+  function kiln.operation(form)
+    local where = errors.script_stack()[1]
+    schema.check("operation", form, where)
+    if form.activations and form.activations ~= "shared" and form.activations ~= "each" then
+      errors.unknown(where, "way to take activations", form.activations, { "each", "shared" })
+    end
+    for _, name in ipairs(form.precisions or {}) do
+      if not lists.find(lists.names(known.precisions), name) then
+        errors.unknown(where, "precision", name, lists.names(known.precisions))
+      end
+    end
+    form.label = form.name .. (form.class and "." .. form.class or "") .. (form.layout and "." .. form.layout or "")
+    form.params = form.params.by_name and form.params or params.block((form.label:gsub("%.", "_")), form.params)
+    form.where, form.is_users = where, is_users()
+    add_once(known.forms, "label", form)
+  end
+  return kiln
+end
+
+---Runs every Lua file at the top of each folder. Subfolders hold what those require.
+---@param folders string[] Kiln's own, then the user's
+---@param manifest string? the real path of a file to leave out
+---@return Catalog
+function catalog.load(folders, manifest)
+  local known = { activations = {}, forms = {} }
+  local loaded, loading, environment = {}, true, nil
+  local current = 1
+
+  local function run_file(path)
+    if loaded[path] == nil then
+      loaded[path] = false
+      local code = rewrite(sandbox.read(path), files.shown(path))
+      loaded[path] = sandbox.compile(code, path, environment)() or true
+    end
+    return assert(loaded[path], "these files require each other in a circle")
+  end
+
+  local function require_template(name)
+    assert(loading, "require belongs at the top of a file")
+    assert(name:find("^[%w_][%w_.-]*$") and not name:find("..", 1, true), "a module is named like lib.gemm")
+    for _, folder in ipairs(folders) do
+      local path = folder .. "/" .. name:gsub("%.", "/") .. ".lua"
+      if host.real_path(path) then
+        return run_file(path)
+      end
+    end
+    error(("no module '%s' in %s"):format(name, table.concat(lists.map(folders, files.shown), " or ")), 0)
+  end
+
+  local kiln = declarations(known, function()
+    return current > 1
+  end)
+  environment = sandbox.environment({ kiln = kiln, ptx = emit.ptx, require = require_template }, "")
+  sandbox.run(folders[1], nil, function()
+    known.targets, known.devices = require_template("targets"), require_template("devices")
+    known.precisions = require_template("precisions")
+  end)
+  for index, folder in ipairs(folders) do
+    current = index
+    for _, name in ipairs(files.list(folder)) do
+      local path = folder .. "/" .. name
+      if name:find("%.lua$") and host.real_path(path) ~= manifest then
+        sandbox.run(files.shown(path), nil, function()
+          return run_file(path)
+        end)
+      end
+    end
+  end
+  loading = false
+  return known
+end
+
+---@param form Form
+---@param precision Precision
+---@return boolean
+function catalog.has_precision(form, precision)
+  if form.precisions then
+    return lists.find(form.precisions, precision.name) ~= nil
+  end
+  return not precision.mode_of
+end
+
+---Where a variant was written: its body is the one part that Lua can locate.
+---@param variant Variant
+---@param form Form
+---@return string
+function catalog.place_of(variant, form)
+  local info = type(variant) == "table" and type(variant.body) == "function" and debug.getinfo(variant.body, "S")
+  return info and info.source:sub(2) .. ":" .. info.linedefined or form.where
+end
+
+---@param form Form
+---@param precision Precision
+---@param target Target
+---@return Variant[]
+function catalog.variants(form, precision, target)
+  local doing = ("listing the variants of %s in %s for %s"):format(form.label, precision.name, target.name)
+  return sandbox.run(form.where, doing, function()
+    local variants = form.variants
+    if type(variants) == "function" then
+      variants = variants({ precision = precision, target = target })
+    end
+    assert(type(variants) == "table", "variants must return a list")
+    local seen = {}
+    for _, variant in ipairs(variants) do
+      local where = catalog.place_of(variant, form)
+      schema.check_variant(variant, form.params, where)
+      if seen[variant.name] then
+        errors.raise(where, "there are two variants named '%s'", variant.name)
+      elseif variant.name == "general" and #(variant.requires or {}) > 0 then
+        errors.raise(where, "the general variant takes every problem, so it cannot require anything")
+      end
+      seen[variant.name] = true
+    end
+    assert(seen.general or form.optional, 'an operation needs a variant named "general"')
+    return variants
+  end)
+end
+
+return catalog

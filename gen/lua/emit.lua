@@ -1,0 +1,152 @@
+-- Instantiates templates: collects what their ptx statements say, and wraps it into entries and modules.
+local errors = require("errors")
+local lists = require("lists")
+
+local emit = {}
+
+---@class Draft
+---@field lines string[]
+---@field origins string[][]? for each line, the template lines that wrote it; kept only to explain an error
+---@field depth integer of braces
+---@field names integer how many unique names were given out
+
+---@type Draft?
+local draft
+
+---@type table<string, string[]> for a line of a template: its text and its splices in turn
+local pieces_of = {}
+
+---@param text string
+---@return string[]
+local function split(text)
+  local pieces, copied, at = {}, 0, text:find("$", 1, true)
+  while at do
+    local splice = text:match("^%b{}", at + 1) or text:match("^[%a_][%w_]*", at + 1) or ""
+    pieces[#pieces + 1] = text:sub(copied + 1, at - 1)
+    pieces[#pieces + 1] = "$" .. splice
+    copied = at + #splice
+    at = text:find("$", copied + 1, true)
+  end
+  pieces[#pieces + 1] = text:sub(copied + 1)
+  pieces_of[text] = pieces
+  return pieces
+end
+
+---@param value any
+---@param splice string as the template spells it
+---@return string
+local function spelt(value, splice)
+  if type(value) == "string" then
+    return value
+  elseif math.type(value) == "integer" then
+    return tostring(value)
+  elseif type(value) == "table" and #value > 0 then
+    local items = {}
+    for index = 1, #value do
+      items[index] = spelt(value[index], splice .. "[" .. index .. "]")
+    end
+    return "{" .. table.concat(items, ", ") .. "}"
+  end
+  local found = type(value) == "number" and "the float " .. value .. " (use // to divide)"
+    or type(value) == "table" and "a table with no list"
+    or tostring(value)
+  error(("%s is %s; a splice takes a string, an integer or a list of them"):format(splice, found), 0)
+end
+
+---One line of PTX, as the rewriter calls it.
+---@param text string
+---@param ... any the value of each splice
+function emit.ptx(text, ...)
+  assert(draft, "ptx can only be written while a variant's body runs")
+  local pieces, values = pieces_of[text] or split(text), { ... }
+  local line = pieces[1]
+  for index = 2, #pieces, 2 do
+    line = line .. spelt(values[index // 2], pieces[index]) .. pieces[index + 1]
+  end
+  if line == "}" then
+    draft.depth = draft.depth - 1
+  end
+  local is_label = line:find("^[%w_]+:")
+  table.insert(draft.lines, ("  "):rep(draft.depth - (is_label and 1 or 0)) .. line)
+  if line == "{" then
+    draft.depth = draft.depth + 1
+  end
+  if draft.origins then
+    draft.origins[#draft.lines] = errors.script_stack()
+  end
+end
+
+---A name that nothing else in the kernel has.
+---@param stem string
+---@return string
+function emit.unique(stem)
+  assert(draft, "names can only be made while a variant's body runs")
+  draft.names = draft.names + 1
+  return stem .. "_" .. draft.names
+end
+
+---Loads the parameters that the body mentions into registers of the same names.
+---@param entry Entry
+---@param body string
+---@return string[]
+local function parameter_loads(entry, body)
+  local mentioned = {}
+  for name in body:gmatch("%%([%w_]+)") do
+    mentioned[name] = true
+  end
+  return lists.map(entry.params.fields, function(field)
+    local kind = field.type.ptx or entry.precision.real
+    local load = "  .reg .%s %%%s;  ld.param.%s %%%s, [args+%d];"
+    return mentioned[field.name] and load:format(kind, field.name, kind, field.name, field.offset) or nil
+  end)
+end
+
+---@param entry Entry
+---@param add fun(line: string, origin: string[]?)
+---@param traced boolean?
+local function write_entry(entry, add, traced)
+  local variant = entry.variant
+  local body = { lines = {}, origins = traced and {} or nil, depth = 1, names = 0 }
+  draft = body
+  variant.body(entry)
+  draft = nil
+  add("")
+  add((".visible .entry %s(.param .align 8 .b8 args[%d]"):format(entry.name, entry.params.size))
+  for index in ipairs(variant.tensor_maps or {}) do
+    add((", .param .align 64 .b8 tensor_map%d[128]"):format(index - 1))
+  end
+  add((") .maxntid %d, 1, 1 .minnctapersm %d"):format(variant.threads, variant.min_resident or 1))
+  add("{")
+  for _, line in ipairs(parameter_loads(entry, table.concat(body.lines, "\n"))) do
+    add(line)
+  end
+  for index, line in ipairs(body.lines) do
+    add(line, body.origins and body.origins[index])
+  end
+  add("  ret;")
+  add("}")
+end
+
+---@param module Module
+---@param traced boolean? also find where each line came from, which is slow
+---@return string ptx
+---@return table<integer, string[]> origins by line number
+function emit.module(module, traced)
+  local lines, origins, variant = {}, {}, module.variant
+  local function add(line, origin)
+    lines[#lines + 1] = line
+    origins[#lines] = origin
+  end
+  add(".version " .. (variant.ptx_version or module.target.ptx_version))
+  add(".target " .. module.arch)
+  add(".address_size 64")
+  if (variant.shared or 0) > 0 then
+    add((".extern .shared .align %d .b8 smem[];"):format(variant.shared_alignment or 128))
+  end
+  for _, entry in ipairs(module.entries) do
+    write_entry(entry, add, traced)
+  end
+  return table.concat(lines, "\n") .. "\n", origins
+end
+
+return emit

@@ -1,0 +1,132 @@
+-- Walks a manifest's cells, and works out which modules serve them.
+local catalog = require("catalog")
+local errors = require("errors")
+local lists = require("lists")
+
+local matrix = {}
+
+---@class Entry: Kernel
+---@field params Params
+---@field variant Variant
+---@field module Module
+---@field registers integer? once it is assembled
+
+---@class Module
+---@field name string
+---@field target Target
+---@field arch string as ptxas spells it
+---@field variant Variant
+---@field form Form the first that uses it
+---@field entries Entry[]
+---@field ptx string?
+---@field cubin string?
+
+---@class Row one variant of one cell
+---@field form Form
+---@field precision Precision
+---@field activation Activation
+---@field entry Entry
+
+---@class Matrix
+---@field modules Module[]
+---@field rows Row[]
+
+---@class Wanted what all requests together ask of one form in one precision
+---@field activations table<Activation, boolean>
+---@field variants table<string, boolean>
+---@field all_variants boolean?
+
+---@param requests Request[]
+---@param form Form
+---@param precision Precision
+---@return Wanted?
+local function merge_requests(requests, form, precision)
+  local wanted
+  for _, request in ipairs(requests) do
+    if request.form == form and lists.find(request.precisions, precision) then
+      wanted = wanted or { activations = {}, variants = { general = true } }
+      wanted.all_variants = wanted.all_variants or not request.variants
+      for _, name in ipairs(request.variants or {}) do
+        wanted.variants[name] = true
+      end
+      for _, activation in ipairs(request.activations) do
+        wanted.activations[activation] = true
+      end
+    end
+  end
+  return wanted
+end
+
+---@param list Activation[]
+---@param activation Activation
+local function include_in_order(list, activation)
+  if not lists.find(list, activation) then
+    table.insert(list, activation)
+    table.sort(list, function(a, b)
+      return a.selector < b.selector
+    end)
+  end
+end
+
+---@param plan Manifest
+---@param known Catalog
+---@return Matrix
+function matrix.walk(plan, known)
+  local modules, rows, by_name = {}, {}, {}
+
+  ---Variants that name the same kernel share it, whichever operations list them.
+  local function entry_for(form, precision, target, variant, activation)
+    local stem = variant.kernel or ("%s_%s_%s"):format(form.label:gsub("%.", "_"), precision.name, variant.name)
+    local own_entry = form.activations == "each" or plan.specialize
+    local name = own_entry and stem .. "_" .. activation.name or stem
+    local module_name = form.activations == "each" and stem or name
+    local module = by_name[target.name .. "/" .. module_name]
+    if not module then
+      local arch = target.name .. (variant.arch_suffix or "")
+      module = { name = module_name, target = target, arch = arch, variant = variant, form = form, entries = {} }
+      by_name[target.name .. "/" .. module_name], modules[#modules + 1] = module, module
+    elseif module.form.params ~= form.params or module.variant.name ~= variant.name then
+      errors.raise(form.where, "the kernel name %s is taken by %s", module_name, module.form.where)
+    end
+    local entry = module.entries[lists.find(lists.names(module.entries), name)]
+    if not entry then
+      entry = {
+        name = name, precision = precision, target = target, activations = {}, all_activations = {},
+        params = form.params, variant = module.variant, module = module,
+      }
+      table.insert(module.entries, entry)
+    end
+    include_in_order(entry.activations, activation)
+    return entry
+  end
+
+  local function add_cells(form, precision, target, wanted)
+    local activations = lists.filter(known.activations, function(activation)
+      return form.activations and wanted.activations[activation] or not form.activations and activation.selector == 0
+    end)
+    for _, variant in ipairs(catalog.variants(form, precision, target)) do
+      for _, activation in ipairs((wanted.all_variants or wanted.variants[variant.name]) and activations or {}) do
+        local entry = entry_for(form, precision, target, variant, activation)
+        for _, other in ipairs(activations) do
+          include_in_order(entry.all_activations, other)
+        end
+        rows[#rows + 1] = { form = form, precision = precision, activation = activation, entry = entry }
+      end
+    end
+  end
+
+  for _, form in ipairs(known.forms) do
+    for _, precision in ipairs(known.precisions) do
+      local wanted = merge_requests(plan.requests, form, precision)
+      for _, choice in ipairs(wanted and plan.targets or {}) do
+        add_cells(form, precision, choice.target, wanted)
+      end
+    end
+  end
+  if #rows == 0 then
+    errors.raise(plan.path, "these operations, precisions and targets leave no kernel to bake")
+  end
+  return { modules = modules, rows = rows }
+end
+
+return matrix

@@ -1,0 +1,69 @@
+-- The output folder: tells whether it is up to date, and replaces its contents only once all of them are ready.
+local files = require("files")
+
+local output = {}
+
+-- Holds the digest of the inputs, then the digest and name of each file made from them.
+local STAMP = "/.stamp"
+
+---@param folder string
+---@return string? inputs
+---@return table<string, string> digests by file name
+local function read_stamp(folder)
+  local stamp, digests = files.read(folder .. STAMP) or "", {}
+  for digest, name in stamp:gmatch("\n(%x+) ([%w_/]+%.%a+)") do
+    digests[name] = digest
+  end
+  return stamp:match("^(%x+)\n.*\nend\n$"), digests
+end
+
+---@param folder string
+---@param inputs string a digest of everything that the output depends on
+---@return boolean
+function output.is_current(folder, inputs)
+  local made_from, digests = read_stamp(folder)
+  if made_from ~= inputs then
+    return false
+  end
+  for name, digest in pairs(digests) do
+    if files.digest(files.read(folder .. "/" .. name) or "") ~= digest then
+      return false
+    end
+  end
+  return true
+end
+
+---@class Product
+---@field name string within the folder
+---@field contents string
+---@field durable boolean?
+
+---Everything is staged before anything is renamed, so a full disk changes nothing. Unchanged files keep their times.
+---@param folder string
+---@param scratch string on the same file system
+---@param inputs string
+---@param products Product[] the one that matters most comes last
+function output.publish(folder, scratch, inputs, products)
+  local _, stale = read_stamp(folder)
+  local stamp, staged = { inputs }, {}
+  for index, product in ipairs(products) do
+    local path = folder .. "/" .. product.name
+    stamp[#stamp + 1], stale[product.name] = files.digest(product.contents) .. " " .. product.name, nil
+    if files.read(path) ~= product.contents then
+      staged[#staged + 1] = { scratch .. "/staged" .. index, path }
+      files.make_folders(files.parent(path))
+      files.write(staged[#staged][1], product.contents, product.durable)
+    end
+  end
+  files.write(scratch .. "/stamp", table.concat(stamp, "\n") .. "\nend\n")
+  for _, move in ipairs(staged) do
+    files.rename(move[1], move[2])
+  end
+  for name in pairs(stale) do
+    os.remove(folder .. "/" .. name)
+    os.remove(files.parent(folder .. "/" .. name)) -- only goes once it is empty
+  end
+  files.rename(scratch .. "/stamp", folder .. STAMP)
+end
+
+return output

@@ -1,0 +1,125 @@
+-- Runs manifests and templates: no io, os, native modules or randomness, and under the host's caps.
+local errors = require("errors")
+local files = require("files")
+local lists = require("lists")
+
+local sandbox = {}
+
+---Every script read so far, path then text. With the tools, this is all that a bundle depends on.
+---@type string[]
+sandbox.sources = {}
+
+local ALLOWED = "assert error ipairs rawequal rawlen select tonumber tostring type"
+local MAX_SCRIPT_BYTES = 1 << 20
+
+---@param map table
+---@return function
+local function sorted_pairs(map)
+  local keys, index = lists.keys(map), 0
+  return function()
+    index = index + 1
+    return keys[index], map[keys[index]]
+  end
+end
+
+---@param object table
+---@param metatable table
+---@return table
+local function set_plain_metatable(object, metatable)
+  assert(rawget(metatable, "__gc") == nil, "finalizers are not available: they would run outside the caps")
+  return setmetatable(object, metatable)
+end
+
+---@param library table
+---@return table
+local function copy(library)
+  local result = {}
+  for name, value in pairs(library) do
+    result[name] = value
+  end
+  return result
+end
+
+---@param globals table what this kind of script gets besides plain Lua
+---@param advice string for one that uses an undefined name
+---@return table
+function sandbox.environment(globals, advice)
+  for name in ALLOWED:gmatch("%S+") do
+    globals[name] = _G[name]
+  end
+  globals.pairs, globals.setmetatable = sorted_pairs, set_plain_metatable
+  globals.string, globals.table, globals.math = copy(string), copy(table), copy(math)
+  globals.math.random, globals.math.randomseed = nil, nil
+  return setmetatable(globals, {
+    __index = function(_, name)
+      error(("'%s' is not defined%s"):format(name, advice), 0)
+    end,
+  })
+end
+
+---A script's text as any editor may have saved it.
+---@param path string
+---@return string
+function sandbox.read(path)
+  local file <close> = io.open(path, "rb")
+  if file and file:read(0) and #file:read(MAX_SCRIPT_BYTES + 1) > MAX_SCRIPT_BYTES then
+    errors.raise(path, "is larger than the limit of 1 MiB")
+  end
+  local text, why_not = files.read(path)
+  if not text then
+    errors.raise(nil, "cannot read %s", why_not)
+  end
+  ---@cast text string
+  if text:find("\0", 1, true) then
+    errors.raise(path, "is not UTF-8 text (is it UTF-16?); save it as UTF-8")
+  end
+  text = text:gsub("^\u{FEFF}", ""):gsub("\r\n?", "\n")
+  table.insert(sandbox.sources, path)
+  table.insert(sandbox.sources, text)
+  return text
+end
+
+---Lua starts a message with a place whose path it may have shortened.
+---@param message string
+---@return string? line
+---@return string rest
+local function without_place(message)
+  local line, rest = message:match("^[^\n]-:(%d+): (.*)$")
+  return line, rest or message
+end
+
+---@param code string
+---@param path string
+---@param environment table
+---@return function
+function sandbox.compile(code, path, environment)
+  local chunk, why_not = load(code, "@" .. files.shown(path), "t", environment)
+  if not chunk then
+    local line, rest = without_place(why_not or "")
+    errors.raise(files.shown(path) .. ":" .. (line or 1), "%s", rest)
+  end
+  ---@cast chunk function
+  return chunk
+end
+
+---Calls code of the user's. A failure names the script's line and its callers.
+---@generic T
+---@param where string the place to blame if no line is known
+---@param doing string? ends the message
+---@param body fun(): T
+---@return T
+function sandbox.run(where, doing, body)
+  local ok, result, out_of_memory = host.limited(function(failure)
+    if type(failure) == "table" and failure.text then
+      return failure.text
+    end
+    local places, _, message = errors.script_stack(), without_place(tostring(failure))
+    return (places[1] or where) .. ": " .. message .. errors.callers(places)
+  end, body)
+  if not ok then
+    error({ text = (out_of_memory and where .. ": " or "") .. result .. (doing and "\n  while " .. doing or "") }, 0)
+  end
+  return result
+end
+
+return sandbox

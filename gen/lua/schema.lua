@@ -1,0 +1,110 @@
+-- The shape of what templates declare, so that a misspelt key is an error and never silence.
+local errors = require("errors")
+local lists = require("lists")
+
+local schema = {}
+
+-- A type, or several with '|'; '?' marks what may be left out. A "name" is safe in C, in PTX and in a path.
+local SHAPES = {
+  activation = { name = "name", aliases = "table?", apply = "function" },
+  operation = {
+    name = "name", aliases = "table?", class = "name?", layout = "name?", precisions = "table?",
+    activations = "string?", params = "table", variants = "function|table", optional = "boolean?",
+  },
+  variant = {
+    name = "name", kernel = "name?", threads = "integer", min_resident = "integer?", shared = "integer?",
+    shared_alignment = "integer?", requires = "table?", grid = "table", depth = "table?", cost = "table?",
+    partial_bytes = "integer?", persistent = "boolean?", tensor_maps = "table?", arch_suffix = "name?",
+    ptx_version = "string?", body = "function",
+  },
+  cost = { setup = "number?", step = "number?", latency = "number?", merge = "number?" },
+}
+
+---In the order of their codes in the bundle format.
+schema.TESTS = { "multiple_of", "at_least", "at_most", "equals" }
+
+---@param value any
+---@param kind string
+---@return boolean
+local function is(value, kind)
+  if kind == "name" then
+    return type(value) == "string" and #value <= 64 and value:find("^[%l%d_]+$") ~= nil
+  elseif kind == "integer" then
+    return math.type(value) == "integer" and value >= 0 and value < 1 << 32
+  end
+  return type(value) == kind
+end
+
+---@param what "activation"|"operation"|"variant"|"cost"
+---@param declared any
+---@param where string
+function schema.check(what, declared, where)
+  local shape = SHAPES[what]
+  if type(declared) ~= "table" then
+    errors.raise(where, "the %s must be a table, not %s", what, type(declared))
+  end
+  for _, key in ipairs(lists.keys(declared)) do
+    if not shape[key] then
+      errors.unknown(where, what .. " key", key, lists.keys(shape))
+    end
+  end
+  for _, key in ipairs(lists.keys(shape)) do
+    local value, fits = declared[key], declared[key] == nil and shape[key]:find("?", 1, true)
+    for kind in shape[key]:gmatch("%a+") do
+      fits = fits or is(value, kind)
+    end
+    if not fits then
+      local needed = shape[key]:gsub("%?", ""):gsub("|", " or "):gsub("name", "name of a-z, 0-9 and _")
+      errors.raise(where, "the %s's '%s' is %s; it takes: %s", what, key, tostring(value), needed)
+    end
+  end
+end
+
+---@param block Params
+---@param name any
+---@param where string
+local function check_field(block, name, where)
+  if not (block.by_name[name] and block.by_name[name].type.unsigned) then
+    errors.unknown(where, "unsigned parameter", name, lists.names(lists.filter(block.fields, function(field)
+      return field.type.unsigned and field.offset >= block.members[1].group.size
+    end)))
+  end
+end
+
+---@param variant Variant
+---@param block Params
+---@param where string
+function schema.check_variant(variant, block, where)
+  schema.check("variant", variant, where)
+  schema.check("cost", variant.cost or {}, where)
+  if variant.threads < 1 or variant.threads > 1024 then
+    errors.raise(where, "threads is %d; a block has 1 to 1024", variant.threads)
+  elseif #variant.grid < 1 or #variant.grid > 4 then
+    errors.raise(where, 'grid has %d axes; it takes 1 to 4, each { "parameter", tile }', #variant.grid)
+  elseif variant.partial_bytes and not variant.depth then
+    errors.raise(where, "partial_bytes needs a depth to split")
+  elseif #(variant.tensor_maps or {}) > 2 then
+    errors.raise(where, "a kernel takes at most 2 tensor maps")
+  end
+  for _, axis in ipairs(table.move({ variant.depth }, 1, 1, #variant.grid + 1, { table.unpack(variant.grid) })) do
+    if type(axis) ~= "table" or not is(axis[2], "integer") or axis[2] == 0 then
+      errors.raise(where, 'an axis is written { "parameter", tile }, with a tile of 1 or more')
+    end
+    check_field(block, axis[1], where)
+  end
+  for _, rule in ipairs(variant.requires or {}) do
+    if type(rule) ~= "table" or #lists.keys(rule) < 2 then
+      errors.raise(where, 'a requirement is written { "parameter", multiple_of = 16 }')
+    end
+    check_field(block, rule[1], where)
+    for key, value in pairs(rule) do
+      if key ~= 1 and not lists.find(schema.TESTS, key) then
+        errors.unknown(where, "requirement", key, schema.TESTS)
+      elseif key ~= 1 and (math.type(value) ~= "integer" or value < (key == "multiple_of" and 1 or 0)) then
+        errors.raise(where, "the requirement %s = %s on '%s' needs a whole number", key, value, rule[1])
+      end
+    end
+  end
+end
+
+return schema

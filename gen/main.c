@@ -1,0 +1,138 @@
+/* kiln-gen: reads the command line, starts Lua, and hands over to the embedded driver. */
+#include <getopt.h>
+#include <lualib.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "host.h"
+#include "kiln.h"
+
+enum { FAILED = 1, BAD_USAGE = 2 };
+
+extern const char embedded_files[];
+
+static const char usage[] = "usage: kiln-gen MANIFEST -o DIR [options]\n"
+                            "Bakes the kernels that MANIFEST asks for into DIR/kiln_bundle.c.\n\n"
+                            "  -o, --output DIR        where the bundle and its readable kernels go\n"
+                            "      --targets LIST      bake these instead of the manifest's, as in sm_87,sm_90\n"
+                            "      --ptxas FILE        an assembler to prefer; may be repeated\n"
+                            "  -j, --jobs N            assemblers at once (default: one per core)\n"
+                            "      --timeout SECONDS   for one assembler run (default: 300)\n"
+                            "      --cache DIR         assembled kernels (default: .cache in the output folder)\n"
+                            "      --templates DIR     Kiln's own templates (default: found beside the program)\n"
+                            "      --lock FILE         also write a digest of each variant's PTX\n"
+                            "      --args-header FILE  also write the C form of the kernels' argument blocks\n"
+                            "      --rewrite FILE      print a template as the plain Lua that it runs as\n"
+                            "  -q, --quiet             print only errors and notes\n"
+                            "  -h, --help\n"
+                            "      --version\n";
+
+static const struct option known_options[] = {
+    {"output", required_argument, NULL, 'o'},    {"targets", required_argument, NULL, 1},
+    {"ptxas", required_argument, NULL, 2},       {"jobs", required_argument, NULL, 'j'},
+    {"timeout", required_argument, NULL, 3},     {"cache", required_argument, NULL, 4},
+    {"templates", required_argument, NULL, 5},   {"lock", required_argument, NULL, 6},
+    {"args-header", required_argument, NULL, 7}, {"rewrite", required_argument, NULL, 8},
+    {"quiet", no_argument, NULL, 'q'},           {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'V'},         {NULL, 0, NULL, 0},
+};
+
+static void append_option(lua_State *L, const char *name, const char *value)
+{
+    luaL_getsubtable(L, -1, name);
+    lua_pushstring(L, value ? value : "");
+    lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+    lua_pop(L, 1);
+}
+
+/* Pushes a table from each option's name to the list of its values. Returns an exit status, or -1 to go on. */
+static int push_options(lua_State *L, int argc, char **argv)
+{
+    lua_newtable(L);
+    for (int code; (code = getopt_long(argc, argv, "o:j:qh", known_options, NULL)) != -1;) {
+        if (code == 'h' || code == 'V') {
+            fputs(code == 'h' ? usage : "kiln-gen " KILN_VERSION "\n", stdout);
+            return 0;
+        }
+        const struct option *option = known_options;
+        while (option->name && option->val != code)
+            option++;
+        if (!option->name) {
+            fputs("Try kiln-gen --help.\n", stderr);
+            return BAD_USAGE;
+        }
+        append_option(L, option->name, optarg);
+    }
+    if (argc == 1) {
+        fputs(usage, stderr);
+        return BAD_USAGE;
+    }
+    for (int i = optind; i < argc; i++)
+        append_option(L, "manifest", argv[i]);
+    return -1;
+}
+
+/* Makes gen/lua/NAME.lua the module NAME, and every embedded file a field of host.embedded. */
+static void add_embedded_files(lua_State *L)
+{
+    lua_newtable(L);
+    luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+    for (const char *path = embedded_files; *path;) {
+        const char *text = path + strlen(path) + 1, *name = strrchr(path, '/') + 1, *dot = strrchr(name, '.');
+        lua_pushstring(L, text);
+        lua_setfield(L, -3, path);
+        if (strcmp(dot, ".lua") == 0) {
+            lua_pushlstring(L, name, (size_t)(dot - name));
+            if (luaL_loadbuffer(L, text, strlen(text), lua_pushfstring(L, "=%s", path)) != LUA_OK)
+                lua_error(L);
+            lua_remove(L, -2);
+            lua_settable(L, -3);
+        }
+        path = text + strlen(text) + 1;
+    }
+    lua_pop(L, 1);
+    lua_setfield(L, -2, "embedded");
+}
+
+static int run_driver(lua_State *L)
+{
+    luaL_openlibs(L);
+    lua_newtable(L);
+    luaL_setfuncs(L, limits_functions, 0);
+    luaL_setfuncs(L, files_functions, 0);
+    luaL_setfuncs(L, processes_functions, 0);
+    luaL_setfuncs(L, bytes_functions, 0);
+    add_embedded_files(L);
+    lua_pushboolean(L, isatty(STDERR_FILENO));
+    lua_setfield(L, -2, "on_terminal");
+    lua_setglobal(L, "host");
+
+    lua_getglobal(L, "require");
+    lua_pushliteral(L, "main");
+    lua_call(L, 1, 1);
+    lua_pushvalue(L, 1);
+    lua_call(L, 1, 1);
+    return 1;
+}
+
+int main(int argc, char **argv)
+{
+    signal(SIGXFSZ, SIG_IGN); /* a file size limit is then a write error like any other */
+    lua_State *L = limits_new_state();
+    if (!L) {
+        fputs("kiln-gen: out of memory\n", stderr);
+        return FAILED;
+    }
+    lua_pushcfunction(L, run_driver);
+    int status = push_options(L, argc, argv);
+    if (status < 0 && lua_pcall(L, 1, 1, 0) == LUA_OK) {
+        status = (int)lua_tointeger(L, -1);
+    } else if (status < 0) {
+        fprintf(stderr, "kiln-gen: %s\n", lua_tostring(L, -1));
+        status = FAILED;
+    }
+    lua_close(L);
+    return status;
+}

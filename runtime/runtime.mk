@@ -1,0 +1,10 @@
+# The runtime. It needs libc alone.
+LIBKILN := $(BUILD)/lib/libkiln.a
+RUNTIME_SOURCES := $(sort $(wildcard runtime/src/*.c runtime/src/ops/*.c))
+RUNTIME_OBJECTS := $(call objects_of,$(RUNTIME_SOURCES))
+RUNTIME_FLAGS := -Iruntime/include -Iruntime/src -Igenerated
+
+$(RUNTIME_OBJECTS): OBJECT_FLAGS = $(RUNTIME_FLAGS) -pedantic -fPIC -fvisibility=hidden -ffunction-sections -fdata-sections
+
+$(LIBKILN): $(RUNTIME_OBJECTS)
+	$(call say,AR  ) mkdir -p $(@D) && rm -f $@ && $(AR) rcs $@ $^

@@ -1,0 +1,208 @@
+/* Opens, configures and closes handles. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "internal.h"
+
+static bool take_primary_context(kiln_call *call, int ordinal)
+{
+    kiln_context *ctx = call->ctx;
+    int count;
+    if (!KILN_CU(call, cuDeviceGetCount, &count))
+        return false;
+    if (ordinal >= count)
+        return kiln_refuse(call, KILN_NO_DEVICE, "there is no device %d: the driver sees %d", ordinal, count);
+    if (!KILN_CU(call, cuDeviceGet, &ctx->cuda_device, ordinal))
+        return false;
+    ctx->holds_primary = KILN_CU(call, cuDevicePrimaryCtxRetain, &ctx->cuda_context, ctx->cuda_device);
+    return ctx->holds_primary;
+}
+
+static bool take_context(kiln_call *call, const kiln_options *options)
+{
+    kiln_context *ctx = call->ctx;
+    ctx->cuda_context = options->cuda_context;
+    if (!ctx->cuda_context && options->device < 0 && !KILN_CU(call, cuCtxGetCurrent, &ctx->cuda_context))
+        return false;
+    if (!ctx->cuda_context)
+        return take_primary_context(call, options->device < 0 ? 0 : options->device);
+    call->pushed = KILN_CU(call, cuCtxPushCurrent_v2, ctx->cuda_context);
+    return call->pushed && KILN_CU(call, cuCtxGetDevice, &ctx->cuda_device);
+}
+
+static bool describe_device(kiln_call *call)
+{
+    kiln_context *ctx = call->ctx;
+    int major, minor;
+    if (!KILN_CU(call, cuDriverGetVersion, &ctx->device.driver) ||
+        !KILN_CU(call, cuDeviceGetName, ctx->device_name, (int)sizeof ctx->device_name - 1, ctx->cuda_device) ||
+        !KILN_CU(call, cuDeviceGetAttribute, &major, KILN_CU_ATTRIBUTE_MAJOR, ctx->cuda_device) ||
+        !KILN_CU(call, cuDeviceGetAttribute, &minor, KILN_CU_ATTRIBUTE_MINOR, ctx->cuda_device) ||
+        !KILN_CU(call, cuDeviceGetAttribute, &ctx->device.sm_count, KILN_CU_ATTRIBUTE_SM_COUNT, ctx->cuda_device))
+        return false;
+    ctx->device.sm = 10 * major + minor;
+    ctx->device.name = ctx->device_name;
+    return true;
+}
+
+static bool allocate_tables(kiln_call *call)
+{
+    kiln_context *ctx = call->ctx;
+    ctx->modules = calloc(ctx->bundle->image_count, sizeof *ctx->modules);
+    ctx->functions = calloc(ctx->bundle->kernel_count, sizeof *ctx->functions);
+    ctx->row_use = calloc(ctx->bundle->row_count, sizeof *ctx->row_use);
+    ctx->memos = calloc((size_t)1 << KILN_MEMO_BITS, sizeof *ctx->memos);
+    return (ctx->modules && ctx->functions && ctx->row_use && ctx->memos) ||
+           kiln_refuse(call, KILN_OUT_OF_MEMORY, "the host is out of memory");
+}
+
+static bool start_opening(kiln_call *call, kiln_context **ctx, const kiln_bundle *bundle, const char *name)
+{
+    *call = (kiln_call){.name = name, .status = ctx ? KILN_OUT_OF_MEMORY : KILN_INVALID_ARGUMENT};
+    if (!ctx || !(*ctx = calloc(1, sizeof **ctx)))
+        return false;
+    *call = (kiln_call){.ctx = *ctx, .name = name, .error = (*ctx)->error};
+    (*ctx)->bundle = bundle;
+    return kiln_check_bundle(call, bundle);
+}
+
+static kiln_status finish_opening(kiln_call *call, bool has_device)
+{
+    if (has_device && kiln_choose_target(call))
+        allocate_tables(call);
+    kiln_leave(call);
+    if (call->ctx)
+        call->ctx->open_status = call->status;
+    return call->status;
+}
+
+static bool open_device(kiln_call *call, const kiln_options *options)
+{
+    if (options->size != sizeof *options)
+        return kiln_invalid(call, "options.size is %zu, not %zu; start from kiln_options_defaults()", options->size,
+                            sizeof *options);
+    if (options->device < -1)
+        return kiln_invalid(call, "options.device is %d; it is an ordinal, or -1", options->device);
+    call->ctx->stream = options->stream;
+    return kiln_load_driver(call, options->driver) && take_context(call, options) && describe_device(call);
+}
+
+kiln_status kiln_open(kiln_context **ctx, const kiln_bundle *bundle, const kiln_options *options)
+{
+    kiln_call call;
+    kiln_options defaults = kiln_options_defaults();
+    bool has_device =
+        start_opening(&call, ctx, bundle, "kiln_open") && open_device(&call, options ? options : &defaults);
+    return finish_opening(&call, has_device);
+}
+
+static bool imagine_device(kiln_call *call, int sm, int sm_count)
+{
+    if (sm < 1 || sm_count < 1)
+        return kiln_invalid(call, "sm is %d and sm_count %d; both must be above zero", sm, sm_count);
+    call->ctx->is_offline = true;
+    call->ctx->device = (kiln_device){.name = "an offline device", .sm = sm, .sm_count = sm_count};
+    return true;
+}
+
+kiln_status kiln_open_offline(kiln_context **ctx, const kiln_bundle *bundle, int sm, int sm_count)
+{
+    kiln_call call;
+    bool has_device = start_opening(&call, ctx, bundle, "kiln_open_offline") && imagine_device(&call, sm, sm_count);
+    return finish_opening(&call, has_device);
+}
+
+/* Goes on after a failure: nobody is left to tell, and the rest can still be released. */
+static void release_device_objects(kiln_context *ctx)
+{
+    const kiln_driver *driver = &ctx->driver;
+    kiln_graph *graph = NULL;
+    if (ctx->is_capturing && kiln_capture_end(ctx, &graph) == KILN_OK)
+        kiln_graph_free(ctx, graph);
+
+    void *popped;
+    bool pushed = driver->cuCtxPushCurrent_v2(ctx->cuda_context) == 0;
+    driver->cuStreamSynchronize(ctx->stream);
+    for (uint32_t image = 0; image < ctx->bundle->image_count; image++)
+        if (ctx->modules[image])
+            driver->cuModuleUnload(ctx->modules[image]);
+    for (const kiln_scratch *scratch = ctx->scratch; scratch; scratch = scratch->older)
+        driver->cuMemFree_v2(scratch->address);
+    if (ctx->capture_stream)
+        driver->cuStreamDestroy_v2(ctx->capture_stream);
+    if (pushed)
+        driver->cuCtxPopCurrent_v2(&popped);
+}
+
+void kiln_close(kiln_context *ctx)
+{
+    if (!ctx)
+        return;
+    if (ctx->open_status == KILN_OK && !ctx->is_offline)
+        release_device_objects(ctx);
+    if (ctx->holds_primary)
+        ctx->driver.cuDevicePrimaryCtxRelease_v2(ctx->cuda_device);
+    kiln_unload_driver(&ctx->driver);
+    for (kiln_scratch *older; ctx->scratch; ctx->scratch = older) {
+        older = ctx->scratch->older;
+        free(ctx->scratch);
+    }
+    free(ctx->modules);
+    free(ctx->functions);
+    free(ctx->row_use);
+    free(ctx->memos);
+    free(ctx);
+}
+
+const kiln_device *kiln_get_device(const kiln_context *ctx)
+{
+    return ctx && ctx->device.name ? &ctx->device : NULL;
+}
+
+kiln_status kiln_set_stream(kiln_context *ctx, void *stream)
+{
+    kiln_call call;
+    if (!kiln_enter(&call, ctx, "kiln_set_stream", KILN_EXPLAINING))
+        return call.status;
+    if (ctx->is_capturing)
+        kiln_fail(&call, KILN_CAPTURING, "the handle is capturing a graph; call kiln_capture_end first");
+    else
+        ctx->stream = stream;
+    return call.status;
+}
+
+kiln_status kiln_set_scratch(kiln_context *ctx, void *data, size_t bytes)
+{
+    kiln_call call;
+    if (!kiln_enter(&call, ctx, "kiln_set_scratch", KILN_EXPLAINING))
+        return call.status;
+    if ((uintptr_t)data % KILN_VECTOR_BYTES) {
+        kiln_fail(&call, KILN_INVALID_ARGUMENT, "data is %p; scratch must be aligned to %d bytes", data,
+                  KILN_VECTOR_BYTES);
+    } else {
+        ctx->callers_scratch = data;
+        ctx->callers_scratch_bytes = bytes;
+    }
+    return call.status;
+}
+
+kiln_status kiln_force_variant(kiln_context *ctx, const char *variant, int splits)
+{
+    kiln_call call;
+    if (!kiln_enter(&call, ctx, "kiln_force_variant", KILN_EXPLAINING))
+        return call.status;
+    bool exists = !variant;
+    for (uint32_t i = 0; !exists && i < ctx->bundle->kernel_count; i++)
+        exists = strcmp(ctx->bundle->kernels[i].variant, variant) == 0;
+    if (!exists) {
+        kiln_fail(&call, KILN_NOT_IN_BUNDLE, "the bundle has no variant '%s'", variant);
+    } else if (splits < 0) {
+        kiln_fail(&call, KILN_INVALID_ARGUMENT, "splits is %d; it cannot be negative", splits);
+    } else {
+        snprintf(ctx->forced_variant, sizeof ctx->forced_variant, "%s", variant ? variant : "");
+        ctx->forced_splits = variant ? splits : 0;
+        for (size_t slot = 0; slot < (size_t)1 << KILN_MEMO_BITS; slot++)
+            ctx->memos[slot].form = NULL;
+    }
+    return call.status;
+}

@@ -1,0 +1,220 @@
+/* What the parts of the runtime share. Functions that return bool have set the call's status and error if it is false.
+ */
+#ifndef KILN_INTERNAL_H
+#define KILN_INTERNAL_H
+
+#include <inttypes.h>
+
+#include "bundle_format.h"
+#include "driver.h"
+#include "kiln.h"
+#include "kiln_args.h"
+
+#define KILN_COUNT(array) (sizeof(array) / sizeof *(array))
+#define KILN_MAX_STEPS 2
+#define KILN_VECTOR_BYTES 16
+
+/* ---- Calls ---- */
+
+typedef enum kiln_mode { KILN_RUNNING, KILN_PREPARING, KILN_EXPLAINING } kiln_mode;
+
+/* One use of a public function. */
+typedef struct kiln_call {
+    kiln_context *ctx; /* NULL where no handle is needed */
+    const char *name;  /* opens the error */
+    char *error;       /* KILN_ERROR_SIZE bytes */
+    kiln_status status;
+    kiln_mode mode;
+    bool pushed; /* the handle's context was made current for it */
+    void (*visit)(const kiln_candidate *, void *);
+    void *user;
+} kiln_call;
+
+__attribute__((cold, format(printf, 3, 4))) void kiln_fail(kiln_call *call, kiln_status status, const char *format,
+                                                           ...);
+
+/* False, visibly to the compiler and the analyser. */
+#define kiln_refuse(...) (kiln_fail(__VA_ARGS__), false)
+#define kiln_invalid(call, ...) kiln_refuse(call, KILN_INVALID_ARGUMENT, __VA_ARGS__)
+
+/* Starts a call on an open handle, with its context current. Whatever the result, kiln_leave ends it. */
+bool kiln_enter(kiln_call *call, kiln_context *ctx, const char *name, kiln_mode mode);
+kiln_status kiln_leave(kiln_call *call);
+
+/* Refuses while the stream is being captured, before `action` would break the capture. */
+bool kiln_outside_capture(kiln_call *call, const char *action);
+
+/* ---- The driver ---- */
+
+bool kiln_load_driver(kiln_call *call, const char *path);
+void kiln_unload_driver(kiln_driver *driver);
+__attribute__((cold)) void kiln_driver_failed(kiln_call *call, const char *function, int code);
+
+static inline bool kiln_driver_ok(kiln_call *call, const char *function, int code)
+{
+    if (code)
+        kiln_driver_failed(call, function, code);
+    return !code;
+}
+
+#define KILN_CU(call, function, ...) kiln_driver_ok(call, #function, (call)->ctx->driver.function(__VA_ARGS__))
+
+/* ---- Bundles ---- */
+
+typedef struct kiln_form {
+    const char *operation, *kind, *layout;
+} kiln_form;
+
+/* The rows of one cell, which lie side by side. */
+typedef struct kiln_cell {
+    uint32_t first, count;
+} kiln_cell;
+
+uint64_t kiln_hash(const void *bytes, size_t size);
+bool kiln_check_bundle(kiln_call *call, const kiln_bundle *bundle);
+bool kiln_choose_target(kiln_call *call);
+const kiln_bundle_activation *kiln_find_activation(const kiln_bundle *bundle, kiln_activation id);
+kiln_cell kiln_find_cell(const kiln_context *ctx, const kiln_form *form, const char *activation, const char *precision);
+kiln_kernel_info kiln_describe_row(const kiln_bundle *bundle, uint32_t row);
+
+/* ---- Steps: one kernel for one argument block ---- */
+
+typedef struct kiln_choice {
+    const kiln_bundle_kernel *kernel; /* NULL: no variant applies */
+    uint32_t row, blocks;
+    kiln_cell cell;
+    size_t scratch_bytes;
+    kiln_launch_args launch;
+} kiln_choice;
+
+typedef struct kiln_step {
+    const kiln_form *form;  /* static, since choices are remembered by its address, unless it is a user's */
+    kiln_launch_args *args; /* the start of the argument block; what follows should open with the problem's sizes */
+    size_t args_size;
+    kiln_dtype dtype;
+    kiln_math math;
+    kiln_activation activation;
+    double slope;
+    bool is_optional; /* finding no kernel is no error */
+    bool is_users;
+    const kiln_choice *choice; /* set by kiln_choose */
+    kiln_choice storage;
+} kiln_step;
+
+/* Sets the fields that every step needs, and leaves the others at their defaults. */
+static inline void kiln_start_step(kiln_step *step, const kiln_form *form, kiln_launch_args *args, size_t args_size,
+                                   kiln_dtype dtype)
+{
+    memset(step, 0, offsetof(kiln_step, storage));
+    step->form = form;
+    step->args = args;
+    step->args_size = args_size;
+    step->dtype = dtype;
+}
+
+/* Checks, selects and, as the call's mode says, launches, prepares or explains a one-step operation. */
+bool kiln_submit(kiln_call *call, kiln_step *step);
+
+/* The same in parts, for several steps. kiln_choose copies its result, so that it survives the next one. kiln_reserve
+ * loads the kernels and provides scratch memory, of which the first `own_bytes` are the operation's. */
+bool kiln_choose(kiln_call *call, kiln_step *step);
+bool kiln_reserve(kiln_call *call, const kiln_step *steps, int count, size_t own_bytes, char **scratch);
+bool kiln_launch(kiln_call *call, const kiln_step *steps, int count);
+
+/* The choice without the copy: it lasts until the next. */
+bool kiln_recall_or_choose(kiln_call *call, kiln_step *step);
+
+/* The position of an activation for a kernel's second stage, which the step's operation must have been baked with. */
+bool kiln_second_activation(kiln_call *call, const kiln_step *step, kiln_activation activation, uint32_t *selector);
+
+/* How a step fares on one row. `refusal` gets KILN_ERROR_SIZE bytes. */
+kiln_candidate kiln_weigh(const kiln_context *ctx, const kiln_step *step, uint32_t row, char *refusal);
+
+/* Shows a step's candidates to an explaining call. */
+void kiln_visit_candidates(const kiln_call *call, const kiln_step *step, int index, bool is_used);
+
+static inline uint64_t kiln_read_field(const kiln_bundle *bundle, const void *args, uint32_t index)
+{
+    const kiln_bundle_field *field = &bundle->fields[index];
+    uint64_t value = 0;
+    memcpy(&value, (const char *)args + field->offset, field->size); /* every CUDA host is little-endian */
+    return value;
+}
+
+static inline uint64_t kiln_divide_up(uint64_t a, uint64_t b)
+{
+    return a / b + (a % b != 0);
+}
+
+/* For 1 to 2^31. */
+static inline kiln_divisor kiln_divisor_of(uint64_t value)
+{
+    uint32_t shift = value > 1 ? 64 - (uint32_t)__builtin_clzll(value - 1) : 0;
+    kiln_divisor divisor = {(uint32_t)value, (uint32_t)((((UINT64_C(1) << shift) - value) << 32) / value + 1), shift};
+    return divisor;
+}
+
+static inline kiln_real kiln_real_of(kiln_dtype dtype, double value)
+{
+    kiln_real real = {.f64 = value};
+    if (dtype != KILN_F64)
+        real.f32 = (float)value;
+    return real;
+}
+
+/* ---- The handle ---- */
+
+#define KILN_MEMO_BITS 8
+#define KILN_MEMO_WORDS 20
+
+/* A choice, with the bits of the argument block that it depended on. */
+typedef struct kiln_memo {
+    const kiln_form *form;
+    kiln_activation activation;
+    kiln_dtype dtype;
+    kiln_math math;
+    uint32_t word_count;
+    struct kiln_memo_word {
+        uint64_t offset, mask, value;
+    } words[KILN_MEMO_WORDS];
+    kiln_choice choice;
+} kiln_memo;
+
+/* Outgrown scratch memory is kept, since a captured graph may point to it. */
+typedef struct kiln_scratch {
+    struct kiln_scratch *older;
+    uint64_t address;
+    size_t bytes;
+} kiln_scratch;
+
+enum { KILN_CELL_USED = 1, KILN_VARIANT_USED = 2 };
+
+struct kiln_context {
+    const kiln_bundle *bundle;
+    kiln_status open_status;
+    uint32_t target;
+    bool is_offline, holds_primary;
+    int cuda_device;
+    void *cuda_context, *stream;
+    void *capture_stream, *stream_before_capture;
+    bool is_capturing;
+
+    void **modules, **functions; /* by image, and by kernel */
+    uint8_t *row_use;
+    kiln_memo *memos;
+    kiln_scratch *scratch;
+    char *callers_scratch;
+    size_t callers_scratch_bytes;
+    char forced_variant[72];
+    int forced_splits;
+
+    kiln_plan plan;
+    kiln_candidate planned[KILN_MAX_STEPS];
+    const kiln_candidate *planned_pointers[KILN_MAX_STEPS];
+    kiln_device device;
+    char device_name[96];
+    kiln_driver driver;
+    char error[KILN_ERROR_SIZE];
+};
+
+#endif

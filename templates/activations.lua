@@ -1,0 +1,113 @@
+-- Every activation, once, for f32 and f64 alike. NaN stays NaN, and at an infinity each takes its limit.
+
+---v *= gate, where minus infinity times a gate of zero is zero. A NaN survives in the gate.
+---@param v Register
+---@param gate Register
+---@param real Real
+local function apply_gate(v, gate, real)
+  ptx [[
+    max.${real.type}    $v, $v, ${real.lowest};
+    mul.rn.${real.type} $v, $v, $gate;
+  ]]
+end
+
+---@param result Register
+---@param v Register
+---@param real Real
+local function hardsigmoid(result, v, real)
+  ptx [[ add.rn.${real.type} $result, $v, 3.0; ]]
+  real:clamp(result, "0.0", "6.0")
+  ptx [[ mul.rn.${real.type} $result, $result, ${real:literal(1 / 6)}; ]]
+end
+
+kiln.activation { name = "none", aliases = { "identity" }, apply = function() end }
+
+kiln.activation {
+  name = "relu",
+  apply = function(v, real)
+    real:clamp(v, "0.0")
+  end,
+}
+
+kiln.activation {
+  name = "relu6",
+  apply = function(v, real)
+    real:clamp(v, "0.0", "6.0")
+  end,
+}
+
+kiln.activation {
+  name = "leaky_relu",
+  apply = function(v, real)
+    ptx [[
+      .reg .pred %negative;
+      setp.lt.${real.type} %negative, $v, 0.0;
+      @%negative mul.rn.${real.type} $v, $v, %slope;
+    ]]
+  end,
+}
+
+kiln.activation {
+  name = "sigmoid",
+  aliases = { "logistic" },
+  apply = function(v, real)
+    real:sigmoid(v, v)
+  end,
+}
+
+kiln.activation {
+  name = "tanh",
+  apply = function(v, real)
+    real:tanh(v, v)
+  end,
+}
+
+kiln.activation {
+  name = "silu",
+  aliases = { "swish" },
+  apply = function(v, real)
+    local gate = real:temp("gate")
+    real:sigmoid(gate, v)
+    apply_gate(v, gate, real)
+  end,
+}
+
+kiln.activation {
+  name = "gelu",
+  apply = function(v, real)
+    local gate = real:temp("gate")
+    real:normal_cdf(gate, v)
+    apply_gate(v, gate, real)
+  end,
+}
+
+kiln.activation {
+  name = "gelu_tanh",
+  aliases = { "gelu_new" },
+  apply = function(v, real) -- (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u
+    local gate, slope = real:temp("gate"), math.sqrt(8 / math.pi)
+    ptx [[
+      mul.rn.${real.type} $gate, $v, $v;
+      fma.rn.${real.type} $gate, $gate, ${real:literal(0.044715 * slope)}, ${real:literal(slope)};
+      mul.rn.${real.type} $gate, $gate, $v;
+    ]]
+    real:sigmoid(gate, gate)
+    apply_gate(v, gate, real)
+  end,
+}
+
+kiln.activation {
+  name = "hardsigmoid",
+  apply = function(v, real)
+    hardsigmoid(v, v, real)
+  end,
+}
+
+kiln.activation {
+  name = "hardswish",
+  apply = function(v, real)
+    local gate = real:temp("gate")
+    hardsigmoid(gate, v, real)
+    apply_gate(v, gate, real)
+  end,
+}

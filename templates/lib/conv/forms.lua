@@ -1,0 +1,31 @@
+-- Convolution's kernels by class and layout.
+local depthwise = require("lib.conv.depthwise")
+local implicit = require("lib.conv.implicit")
+local params = require("lib.conv.params")
+local plain = require("lib.gemm.plain")
+local shapes = require("lib.gemm.shapes")
+
+local VARIANTS = {
+  pointwise = { nhwc = plain.variants, nchw = implicit.pointwise_channels_first },
+  depthwise = { nhwc = depthwise.channels_last, nchw = depthwise.channels_first },
+  grouped = { nhwc = implicit.channels_last, nchw = implicit.channels_first },
+  dense = { nhwc = implicit.channels_last, nchw = implicit.channels_first },
+}
+
+---An operation that runs one class of convolution.
+---@param name string
+---@param class string
+---@param layout string
+---@return Operation
+return function(name, class, layout)
+  local variants = VARIANTS[class][layout]
+  return {
+    name = name,
+    class = class,
+    layout = layout,
+    precisions = class ~= "depthwise" and shapes.PRECISIONS or nil,
+    activations = "shared",
+    params = variants == plain.variants and plain.params or params,
+    variants = variants,
+  }
+end

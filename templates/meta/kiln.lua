@@ -1,0 +1,90 @@
+---@meta
+-- What the generator gives templates, and what they give it. docs/templates.md explains how they fit together.
+
+---@alias Register string as PTX spells it, with its %
+
+---@class Activation
+---@field name string
+---@field aliases string[]?
+---@field apply fun(v: Register, real: Real) rewrites the register in place
+---@field selector integer? set by the generator: what a kernel with several activations branches on
+---@field where string? set by the generator
+---@field is_users boolean? set by the generator
+
+---@class Cell
+---@field precision Precision
+---@field target Target
+
+---One entry point, as a variant's body sees it.
+---@class Kernel: Cell
+---@field name string
+---@field activations Activation[] those of the cells that it serves
+---@field all_activations Activation[] all that the manifest gives the operation
+
+---@alias Axis { [1]: string, [2]: integer } a parameter, and how much of it one block or step covers
+
+---@class Requirement
+---@field [1] string a parameter
+---@field multiple_of integer?
+---@field at_least integer?
+---@field at_most integer?
+---@field equals integer?
+
+---Modelled cycles of one block; runtime/src/bundle_format.h defines each.
+---@class Cost
+---@field setup number?
+---@field step number?
+---@field latency number?
+---@field merge number?
+
+---The parameters that describe a tensor read by TMA, and the box that one copy moves.
+---@class TensorMap
+---@field address string
+---@field columns string
+---@field rows string
+---@field batches string
+---@field row_bytes string
+---@field batch_bytes string
+---@field box_columns integer
+---@field box_rows integer
+
+---@class Variant
+---@field name string "general" must take every problem
+---@field kernel string? its entry's name, for variants that several operations or precisions share
+---@field threads integer
+---@field min_resident integer? blocks per multiprocessor that ptxas must leave registers for
+---@field shared integer? bytes of `smem`
+---@field shared_alignment integer?
+---@field requires Requirement[]?
+---@field grid Axis[] fastest first
+---@field depth Axis? what one block loops over
+---@field partial_bytes integer? per block, if the depth may be split among blocks
+---@field persistent boolean?
+---@field tensor_maps TensorMap[]?
+---@field arch_suffix string?
+---@field ptx_version string?
+---@field cost Cost?
+---@field body fun(kernel: Kernel)
+
+---@class Operation
+---@field name string
+---@field aliases string[]?
+---@field class string?
+---@field layout string?
+---@field precisions string[]? default: all but the math modes
+---@field activations "shared"|"each"|nil one kernel branches among them, or each gets its own
+---@field optional boolean? the runtime has another way, so no general variant is needed
+---@field params Params|table[]
+---@field variants Variant[]|fun(cell: Cell): Variant[]
+
+---@class Kiln
+---@field activation fun(activation: Activation)
+---@field operation fun(operation: Operation)
+---@field params fun(name: string, fields: table[]): Params an argument block that several operations share
+---@field group fun(name: string, fields: table[]): Params fields that several blocks embed
+---@field unique fun(stem: string): string a name that nothing else in the kernel has
+kiln = {}
+
+---@param text string
+---@param ... any
+function ptx(text, ...) end

@@ -1,0 +1,51 @@
+-- The GPUs that Kiln can bake for, oldest first.
+
+---@class Target
+---@field name string
+---@field aliases string[]?
+---@field sm integer
+---@field default boolean? baked when a manifest names no targets
+---@field exact boolean? a Tegra: it loads only its own cubins, and no other device gets them
+---@field ptxas string the pinned release: 12.6 is JetPack 6's, and 13.0 serves what that does not know
+---@field ptx_version string the lowest that has all that the templates use there
+---@field shared_per_sm integer
+---@field shared_per_block integer
+---@field shared_reserved integer bytes that the driver takes from each block
+---@field threads_per_sm integer
+---@field blocks_per_sm integer
+---@field rates { tensor: integer, f32: integer, f64: integer } nominal multiply-adds per cycle and SM, for costs only
+---@field cp_async boolean
+
+local KIB = 1024
+
+-- stylua: ignore
+local ROWS = {
+  -- sm  ptxas   PTX    shared threads blocks tensor f32  f64
+  {  72, "12.6", "6.3",  96,   2048,   32,       0,  64,  2, exact = true },
+  {  75, "12.6", "6.5",  64,   1024,   16,     512,  64,  2, default = true },
+  {  80, "12.6", "7.4", 164,   2048,   32,    1024,  64, 32, default = true },
+  {  86, "12.6", "7.4", 100,   1536,   16,     512, 128,  2, default = true },
+  {  87, "12.6", "7.4", 164,   1536,   16,    1024, 128,  2, default = true, exact = true },
+  {  89, "12.6", "7.8", 100,   1536,   24,     512, 128,  2 },
+  {  90, "12.6", "7.8", 228,   2048,   32,    1280, 128, 64, default = true, aliases = { "sm_90a" } },
+  { 100, "13.0", "8.6", 228,   2048,   32,    1024, 128, 64, default = true },
+  { 103, "13.0", "8.8", 228,   2048,   32,    1024, 128,  2 },
+  { 110, "13.0", "9.0", 228,   1536,   24,    1024, 128,  2, default = true },
+  { 120, "13.0", "8.7", 100,   1536,   24,     512, 128,  2, default = true },
+  { 121, "13.0", "8.8", 100,   1536,   24,     512, 128,  2 },
+}
+
+---@type Target[]
+local targets = {}
+for index, row in ipairs(ROWS) do
+  local sm, ptxas, ptx_version, shared, threads, blocks, tensor, f32, f64 = table.unpack(row)
+  local reserved = sm >= 80 and KIB or 0
+  targets[index] = {
+    name = "sm_" .. sm, aliases = row.aliases, sm = sm, default = row.default, exact = row.exact,
+    ptxas = ptxas, ptx_version = ptx_version,
+    shared_per_sm = shared * KIB, shared_per_block = shared * KIB - reserved, shared_reserved = reserved,
+    threads_per_sm = threads, blocks_per_sm = blocks,
+    rates = { tensor = tensor, f32 = f32, f64 = f64 }, cp_async = sm >= 80,
+  }
+end
+return targets
