@@ -1,15 +1,6 @@
 /* A bad descriptor gets a status and a sentence, and its output stays as it was. */
 #include "harness/layer_tensors.h"
 
-/* Spoils a copy of `good`, named d, with a statement. */
-#define assert_refusal(t, good, spoil, status, sentence)                                 \
-    do {                                                                                 \
-        __typeof__(good) d = good;                                                       \
-        spoil;                                                                           \
-        require_status((t)->ctx, kiln_run((t)->ctx, &d.head), status, sentence, #spoil); \
-        assert_true(is_as_uploaded(t, (t)->y));                                          \
-    } while (0)
-
 static kiln_linear_desc square_linear(struct trial *t)
 {
     t->dtype = KILN_F16;

@@ -64,7 +64,7 @@ static void require_same_bits_again(const struct hearing *h)
     uint8_t *first = download_tensor(h->t, h->t->y);
     launch(h);
     uint8_t *second = download_tensor(h->t, h->t->y);
-    bool same = memcmp(first, second, h->t->y->allocation.bytes) == 0;
+    bool same = memcmp(first, second, h->t->y->image_bytes) == 0;
     free(first);
     free(second);
     if (!same)

@@ -7,6 +7,7 @@
 #include "trial.h"
 
 enum { POISON = 0xff /* a NaN in every precision */, GUARD_BYTES = 256 };
+#define FAR_BYTES (UINT64_C(9) << 29)
 
 static void *allocate(size_t count, size_t size)
 {
@@ -32,19 +33,34 @@ static int64_t draw_displacement(struct trial *t, size_t element_size, enum plac
     }
 }
 
+static size_t span(int64_t rows, size_t row_bytes, size_t width)
+{
+    return rows && width ? (rows - 1) * row_bytes + width : 0;
+}
+
 static struct tensor *place(struct trial *t, kiln_dtype dtype, int64_t rows, int64_t columns, size_t guard)
 {
     assert_in_range(t->tensor_count, 0, MAX_TENSORS - 1);
-    size_t size = kiln_dtype_size(dtype);
-    int64_t offset = draw_displacement(t, size, ODD_POINTER), gap = draw_displacement(t, size, ODD_PITCH);
-    size_t bytes = rows && columns ? ((rows - 1) * (columns + gap) + columns) * size : 0;
+    size_t size = kiln_dtype_size(dtype), width = columns * size;
+    size_t start = guard + size * draw_displacement(t, size, ODD_POINTER);
+    size_t row_bytes = width + size * draw_displacement(t, size, ODD_PITCH), image_row_bytes = row_bytes;
+    bool is_far = t->placement == FAR_ROWS && t->odd_one == t->tensor_count && rows > 1;
+    if (is_far) {
+        image_row_bytes += 16;
+        row_bytes = image_row_bytes + FAR_BYTES / (rows - 1) / 16 * 16;
+    }
+    size_t bytes = span(rows, row_bytes, width), after = guard + (bytes ? 0 : size);
     struct tensor *tensor = &t->tensors[t->tensor_count++];
-    *tensor =
-        (struct tensor){.rows = rows, .columns = columns, .count = rows * columns, .start = guard + offset * size};
-    size_t total = tensor->start + (bytes ? bytes : size) + guard;
-    assert_ok(t->ctx, kiln_alloc(t->ctx, &tensor->allocation, dtype, (int64_t)(total / size)));
-    tensor->operand = (kiln_operand){(uint8_t *)tensor->allocation.data + tensor->start, bytes, dtype,
-                                     rows > 1 && gap ? columns + gap : 0};
+    *tensor = (struct tensor){.rows = rows, .columns = columns, .count = rows * columns, .start = start};
+    tensor->image_row_bytes = image_row_bytes;
+    tensor->image_bytes = start + span(rows, image_row_bytes, width) + after;
+
+    kiln_status status = kiln_alloc(t->ctx, &tensor->allocation, dtype, (int64_t)((start + bytes + after) / size));
+    if (is_far && settings.gpu && status == KILN_OUT_OF_MEMORY)
+        skip_test();
+    assert_ok(t->ctx, status);
+    int64_t pitch = rows > 1 && row_bytes != width ? (int64_t)(row_bytes / size) : 0;
+    tensor->operand = (kiln_operand){(uint8_t *)tensor->allocation.data + start, bytes, dtype, pitch};
     return tensor;
 }
 
@@ -115,15 +131,29 @@ void plant_special_values(struct tensor *tensor)
 
 static size_t byte_of(const struct tensor *tensor, int64_t index)
 {
-    int64_t pitch = tensor->operand.pitch ? tensor->operand.pitch : tensor->columns;
-    int64_t element = index / tensor->columns * pitch + index % tensor->columns;
-    return tensor->start + element * kiln_dtype_size(tensor->operand.dtype);
+    size_t in_row = index % tensor->columns * kiln_dtype_size(tensor->operand.dtype);
+    return tensor->start + index / tensor->columns * tensor->image_row_bytes + in_row;
+}
+
+/* Copies an image in one piece, or a row at a time if its gaps are shorter than those on the device. */
+static void transfer(struct trial *t, const struct tensor *tensor, uint8_t *image, bool to_device)
+{
+    int64_t pieces = tensor->image_bytes == tensor->allocation.bytes ? 1 : tensor->rows;
+    for (int64_t row = 0; row < pieces; row++) {
+        size_t from = row ? tensor->start + row * tensor->image_row_bytes : 0;
+        size_t to = row + 1 < pieces ? tensor->start + (row + 1) * tensor->image_row_bytes : tensor->image_bytes;
+        kiln_operand piece = tensor->allocation;
+        if (row)
+            piece.data = kiln_slice(tensor->operand, row * tensor->operand.pitch, 0).data;
+        assert_ok(t->ctx, to_device ? kiln_upload(t->ctx, piece, image + from, to - from)
+                                    : kiln_download(t->ctx, image + from, piece, to - from));
+    }
 }
 
 static uint8_t *initial_image(const struct tensor *tensor)
 {
-    uint8_t *image = allocate(tensor->allocation.bytes, 1);
-    memset(image, POISON, tensor->allocation.bytes);
+    uint8_t *image = allocate(tensor->image_bytes, 1);
+    memset(image, POISON, tensor->image_bytes);
     for (int64_t i = 0; tensor->values && i < tensor->count; i++)
         encode(tensor->operand.dtype, tensor->values[i], image + byte_of(tensor, i));
     return image;
@@ -132,9 +162,8 @@ static uint8_t *initial_image(const struct tensor *tensor)
 void upload_tensor(struct trial *t, const struct tensor *tensor)
 {
     uint8_t *image = initial_image(tensor);
-    kiln_status status = kiln_upload(t->ctx, tensor->allocation, image, tensor->allocation.bytes);
+    transfer(t, tensor, image, true);
     free(image);
-    assert_ok(t->ctx, status);
 }
 
 void upload_tensors(struct trial *t)
@@ -145,15 +174,15 @@ void upload_tensors(struct trial *t)
 
 uint8_t *download_tensor(struct trial *t, const struct tensor *tensor)
 {
-    uint8_t *image = allocate(tensor->allocation.bytes, 1);
-    assert_ok(t->ctx, kiln_download(t->ctx, image, tensor->allocation, tensor->allocation.bytes));
+    uint8_t *image = allocate(tensor->image_bytes, 1);
+    transfer(t, tensor, image, false);
     return image;
 }
 
 bool is_as_uploaded(struct trial *t, const struct tensor *tensor)
 {
     uint8_t *now = download_tensor(t, tensor), *before = initial_image(tensor);
-    bool same = memcmp(now, before, tensor->allocation.bytes) == 0;
+    bool same = memcmp(now, before, tensor->image_bytes) == 0;
     free(now);
     free(before);
     return same;
@@ -179,7 +208,7 @@ const char *find_fault_in_output(struct trial *t)
                      ++wrong, y->count, i / y->columns, i % y->columns, got, unwritten ? " (never written)" : "",
                      t->want[i].value, t->want[i].error);
     }
-    for (size_t at = 0; !*fault && at < y->allocation.bytes; at++)
+    for (size_t at = 0; !*fault && at < y->image_bytes; at++)
         if (image[at] != POISON)
             snprintf(fault, sizeof fault, "a write outside y, at byte %td from its start", (ptrdiff_t)(at - y->start));
     free(image);

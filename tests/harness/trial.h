@@ -25,6 +25,9 @@ struct tensor {
     double *values; /* packed, and exact in the dtype; NULL for a fresh output */
     kiln_operand allocation;
     size_t start; /* of the operand in the allocation, in bytes */
+
+    /* The host's image of the allocation is the same, except that it keeps only 16 bytes of a FAR_ROWS gap. */
+    size_t image_bytes, image_row_bytes;
 };
 
 enum placement {
@@ -34,7 +37,8 @@ enum placement {
     SCATTERED,    /* any */
     PLACEMENT_COUNT,
     ODD_POINTER, /* packed, but tensor number `odd_one` starts one element late */
-    ODD_PITCH    /* packed, but that tensor has a gap of one element */
+    ODD_PITCH,   /* packed, but that tensor has a gap of one element */
+    FAR_ROWS     /* packed, but that tensor's last row lies past 2^32 bytes, in memory that is mostly untouched */
 };
 
 enum variants {
@@ -95,6 +99,15 @@ double draw_normal(struct trial *t);
 #define assert_refused(ctx, call, status, sentence) require_status(ctx, call, status, sentence, #call)
 void require_status(const kiln_context *ctx, kiln_status got, kiln_status want, const char *sentence, const char *call);
 
+/* Spoils a copy of `good`, named d, with a statement, and checks that it is refused and y left as uploaded. */
+#define assert_refusal(t, good, spoil, status, sentence)                                 \
+    do {                                                                                 \
+        __typeof__(good) d = good;                                                       \
+        spoil;                                                                           \
+        require_status((t)->ctx, kiln_run((t)->ctx, &d.head), status, sentence, #spoil); \
+        assert_true(is_as_uploaded(t, (t)->y));                                          \
+    } while (0)
+
 /* ---- tensors.c ---- */
 
 /* A row length that keeps the alignment which t->placement gives, so that tuned variants get their turn. */
@@ -119,7 +132,7 @@ void plant_special_values(struct tensor *tensor);
 /* For a test that runs the problem in a way of its own; judge does all of these. */
 void upload_tensors(struct trial *t);
 void upload_tensor(struct trial *t, const struct tensor *tensor);
-uint8_t *download_tensor(struct trial *t, const struct tensor *tensor); /* the whole allocation; free it */
+uint8_t *download_tensor(struct trial *t, const struct tensor *tensor); /* its image; free it */
 bool is_as_uploaded(struct trial *t, const struct tensor *tensor);
 const char *find_fault_in_output(struct trial *t); /* NULL if y is as expected, and all around it untouched */
 void discard_tensors(struct trial *t);

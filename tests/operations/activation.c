@@ -112,7 +112,17 @@ static void activation_copes_with_one_misaligned_operand(void **state)
                 check(t, draw_activation(t, "activation"), 5, 64, WIDE, false);
 }
 
+static void activation_reaches_rows_past_4_gib(void **state)
+{
+    struct trial *t = *state;
+    t->placement = FAR_ROWS;
+    for (t->odd_one = 0; t->odd_one < 2; t->odd_one++) {
+        draw_precision(t, "activation", ALL_DTYPES);
+        check(t, draw_activation(t, "activation"), t->odd_one ? 2 : 9, 64, WIDE, false);
+    }
+}
+
 SUITE(activation, ON_EVERY_TARGET, TEST(every_activation_is_right_at_special_values_and_over_many_magnitudes),
       TEST(every_activation_is_right_at_every_16_bit_value), TEST(f64_activations_are_within_4_ulp_of_long_double),
       TEST(activation_takes_any_length_at_any_alignment), TEST(activation_follows_pitches_and_works_in_place),
-      TEST(activation_copes_with_one_misaligned_operand))
+      TEST(activation_copes_with_one_misaligned_operand), TEST(activation_reaches_rows_past_4_gib))

@@ -156,15 +156,14 @@ static void depthwise_3x3_and_5x5_are_right_for_random_sizes_and_padding(void **
 
 static void conv_is_right_across_several_tiles_and_repeats_its_bits(void **state)
 {
-    const struct geometry dense = {2, 8, 136, 1, square_window(9, 8, 2, 1, 1)};
+    const struct geometry layers[] = {
+        {2, 8, 136, 1, square_window(9, 8, 2, 1, 1)},    {2, 40, 136, 1, square_window(9, 8, 1, 1, 0)},
+        {1, 64, 16, 1, square_window(4, 4, 3, 1, 1)},    {1, 392, 16, 1, square_window(2, 8, 1, 1, 0)},
+        {1, 16, 144, 2, square_window(13, 12, 2, 1, 0)}, {1, 136, 136, 136, square_window(10, 17, 3, 1, 1)},
+    };
     struct trial *t = *state;
-    draw_precision(t, "conv", ALL_PRECISIONS);
-    check(t, make(t, (kiln_layout)draw(t, KILN_NHWC, KILN_NCHW), dense, EVERY_TENSOR));
-
-    const struct geometry deep = {1, 64, 16, 1, square_window(4, 4, 3, 1, 1)};
     t->twice = true;
-    draw_precision(t, "conv", F16 | BF16);
-    check(t, make(t, KILN_NHWC, deep, EVERY_TENSOR));
+    check_everywhere(t, layers, COUNT(layers));
 }
 
 static struct geometry smallest_tuned(kiln_conv_class kind)
@@ -180,7 +179,6 @@ static struct geometry smallest_tuned(kiln_conv_class kind)
 static void conv_fuses_every_activation(void **state)
 {
     struct trial *t = *state;
-    t->variants = NEW_VARIANTS;
     while (next_precision(t, ALL_PRECISIONS))
         for (int i = 0; i < ACTIVATION_COUNT; i++)
             for (kiln_conv_class kind = KILN_CONV_POINTWISE; kind <= KILN_CONV_DENSE; kind++) {
@@ -192,19 +190,29 @@ static void conv_fuses_every_activation(void **state)
             }
 }
 
+enum { TENSORS = 9 }; /* x, w, bias, the four of batch norm, residual, y */
+
+static bool has_rows(int tensor)
+{
+    return tensor == 0 || tensor >= TENSORS - 2;
+}
+
+static void check_every_form(struct trial *t)
+{
+    for (kiln_conv_class kind = KILN_CONV_POINTWISE; kind <= KILN_CONV_DENSE; kind++)
+        for (kiln_layout layout = KILN_NHWC; layout <= KILN_NCHW; layout++) {
+            draw_precision(t, "conv", ALL_PRECISIONS);
+            check(t, make(t, layout, smallest_tuned(kind), EVERY_TENSOR));
+        }
+}
+
 static void conv_copes_with_one_misaligned_operand(void **state)
 {
     struct trial *t = *state;
     for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
-        for (t->odd_one = 0; t->odd_one < 9; t->odd_one++) {
-            bool has_rows = t->odd_one == 0 || t->odd_one >= 7; /* x, the residual and y */
-            if (t->placement == ODD_PITCH && !has_rows)
-                continue;
-            draw_precision(t, "conv", ALL_PRECISIONS);
-            kiln_conv_class kind = (kiln_conv_class)draw(t, KILN_CONV_POINTWISE, KILN_CONV_DENSE);
-            check(t, make(t, KILN_NHWC, smallest_tuned(KILN_CONV_DEPTHWISE), EVERY_TENSOR));
-            check(t, make(t, (kiln_layout)draw(t, KILN_NHWC, KILN_NCHW), smallest_tuned(kind), EVERY_TENSOR));
-        }
+        for (t->odd_one = 0; t->odd_one < TENSORS; t->odd_one++)
+            if (t->placement == ODD_POINTER || has_rows(t->odd_one))
+                check_every_form(t);
 }
 
 static void a_nan_reaches_only_the_outputs_whose_window_covers_it(void **state)
@@ -226,6 +234,24 @@ static void conv_of_an_empty_batch_writes_nothing(void **state)
     check(t, make(t, KILN_NHWC, (struct geometry){0, 8, 8, 1, square_window(5, 5, 3, 1, 0)}, BIAS));
 }
 
+static void conv_reaches_rows_past_4_gib(void **state)
+{
+    struct trial *t = *state;
+    t->placement = FAR_ROWS;
+    for (t->odd_one = 0; t->odd_one < TENSORS; t->odd_one++)
+        if (has_rows(t->odd_one))
+            check_every_form(t);
+}
+
+static void conv_takes_more_images_than_a_grid_axis_holds(void **state)
+{
+    struct trial *t = *state;
+    draw_precision(t, "conv", ALL_PRECISIONS);
+    t->variants = NEW_VARIANTS;
+    const struct geometry g = {66000, 2, 2, draw(t, 1, 2), square_window(1, 1, 1, 1, 0)};
+    check(t, make(t, (kiln_layout)draw(t, KILN_NHWC, KILN_NCHW), g, BIAS));
+}
+
 SUITE(conv, ON_EVERY_TARGET, TEST(pointwise_layers_of_edge_networks_are_right),
       TEST(dense_layers_of_edge_networks_are_right), TEST(grouped_layers_of_edge_networks_are_right),
       TEST(depthwise_layers_of_edge_networks_are_right),
@@ -233,4 +259,5 @@ SUITE(conv, ON_EVERY_TARGET, TEST(pointwise_layers_of_edge_networks_are_right),
       TEST(depthwise_3x3_and_5x5_are_right_for_random_sizes_and_padding),
       TEST(conv_is_right_across_several_tiles_and_repeats_its_bits), TEST(conv_fuses_every_activation),
       TEST(conv_copes_with_one_misaligned_operand), TEST(a_nan_reaches_only_the_outputs_whose_window_covers_it),
-      TEST(conv_of_an_empty_batch_writes_nothing))
+      TEST(conv_of_an_empty_batch_writes_nothing), TEST(conv_reaches_rows_past_4_gib),
+      TEST(conv_takes_more_images_than_a_grid_axis_holds))

@@ -57,11 +57,11 @@ static void heads_move_exactly_for_random_shapes_pitches_and_alignments(void **s
             }
 }
 
-static void heads_cope_with_one_misaligned_operand(void **state)
+static void heads_cope_with_one_operand_misaligned_or_spread_past_4_gib(void **state)
 {
     struct trial *t = *state;
     for (kiln_head_move move = KILN_SPLIT_HEADS; move <= KILN_INSERT_HEAD; move++)
-        for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
+        for (t->placement = ODD_POINTER; t->placement <= FAR_ROWS; t->placement++)
             for (t->odd_one = 0; t->odd_one < 2; t->odd_one++) {
                 draw_precision(t, "heads", ALL_DTYPES);
                 check(t, move, 2, 3, 2, 16);
@@ -78,5 +78,6 @@ static void heads_take_sequences_from_empty_to_longer_than_a_grid_axis(void **st
 }
 
 SUITE(heads, ON_EVERY_TARGET, TEST(heads_of_transformers_move_exactly),
-      TEST(heads_move_exactly_for_random_shapes_pitches_and_alignments), TEST(heads_cope_with_one_misaligned_operand),
+      TEST(heads_move_exactly_for_random_shapes_pitches_and_alignments),
+      TEST(heads_cope_with_one_operand_misaligned_or_spread_past_4_gib),
       TEST(heads_take_sequences_from_empty_to_longer_than_a_grid_axis))

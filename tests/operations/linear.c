@@ -92,8 +92,19 @@ static void linear_keeps_long_16_bit_sums_in_f32_and_repeats_their_bits(void **s
     check(t, p);
 }
 
+static void linear_reaches_rows_past_4_gib(void **state)
+{
+    struct trial *t = *state;
+    t->placement = FAR_ROWS;
+    for (t->odd_one = 0; t->odd_one < 5; t->odd_one++)
+        for (int batch = 2; batch <= 40; batch += 38) {
+            draw_precision(t, "linear", ALL_PRECISIONS);
+            check(t, make_linear(t, batch, 72, 16, EVERY_TENSOR));
+        }
+}
+
 SUITE(linear, ON_EVERY_TARGET, TEST(linear_is_right_across_whole_and_ragged_tiles),
       TEST(linear_is_right_for_a_few_rows), TEST(linear_is_right_for_random_shapes_pitches_and_alignments),
       TEST(linear_fuses_every_activation), TEST(linear_copes_with_one_misaligned_operand),
       TEST(linear_takes_the_smallest_problems), TEST(linear_keeps_a_nan_in_its_row),
-      TEST(linear_keeps_long_16_bit_sums_in_f32_and_repeats_their_bits))
+      TEST(linear_keeps_long_16_bit_sums_in_f32_and_repeats_their_bits), TEST(linear_reaches_rows_past_4_gib))

@@ -125,8 +125,19 @@ static void the_sum_of_nothing_is_zero(void **state)
     }
 }
 
+static void reductions_reach_rows_past_4_gib(void **state)
+{
+    struct trial *t = *state;
+    t->placement = FAR_ROWS;
+    for (t->odd_one = 0; t->odd_one < 2; t->odd_one++) {
+        draw_precision(t, "reduce", ALL_DTYPES);
+        check(t, make(t, KILN_REDUCE_SUM, 3, 64, 1));
+        check(t, make(t, KILN_REDUCE_MEAN, 2, 5, 16));
+    }
+}
+
 SUITE(reduce, ON_EVERY_TARGET, TEST(reductions_are_right_over_arrays_rows_columns_and_pools),
       TEST(reductions_are_right_for_random_shapes_pitches_and_alignments),
       TEST(reductions_cope_with_one_misaligned_operand), TEST(a_nan_wins_a_maximum_and_spoils_only_its_own_sum),
       TEST(f16_sums_pass_through_values_that_f16_cannot_hold), TEST(a_long_mean_is_right_and_repeats_its_bits),
-      TEST(the_sum_of_nothing_is_zero))
+      TEST(the_sum_of_nothing_is_zero), TEST(reductions_reach_rows_past_4_gib))

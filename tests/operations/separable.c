@@ -50,10 +50,9 @@ static void check(struct trial *t, kiln_separable_desc d)
 static void separable_blocks_of_edge_networks_are_right(void **state)
 {
     const struct geometry blocks[] = {
-        {1, 32, 1, 16, square_window(9, 10, 3, 1, 1)},
-        {2, 72, 1, 24, square_window(9, 7, 3, 2, 1)},
-        {1, 40, 1, 72, square_window(7, 7, 5, 1, 2)},
-        {1, 16, 1, 136, square_window(10, 9, 5, 2, 2)},
+        {1, 32, 1, 16, square_window(9, 10, 3, 1, 1)},   {2, 72, 1, 24, square_window(9, 7, 3, 2, 1)},
+        {1, 40, 1, 72, square_window(7, 7, 5, 1, 2)},    {1, 16, 1, 136, square_window(10, 9, 5, 2, 2)},
+        {1, 200, 1, 136, square_window(17, 9, 3, 1, 1)}, {1, 24, 1, 8, square_window(19, 20, 3, 2, 0)},
     };
     struct trial *t = *state;
     while (next_precision(t, F16 | BF16))
@@ -99,9 +98,10 @@ static void separable_is_right_for_random_geometries_pitches_and_alignments(void
         }
 }
 
+enum { TENSORS = 15 }; /* x, six for each stage, residual, y */
+
 static void separable_copes_with_one_misaligned_operand(void **state)
 {
-    enum { TENSORS = 15 };
     const struct geometry g = {1, 8, 1, 8, square_window(3, 4, 3, 1, 1)};
     struct trial *t = *state;
     for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
@@ -111,8 +111,21 @@ static void separable_copes_with_one_misaligned_operand(void **state)
         }
 }
 
+static void separable_reaches_rows_past_4_gib(void **state)
+{
+    static const int tensors_with_rows[] = {0, TENSORS - 2, TENSORS - 1};
+    const struct geometry g = {2, 8, 1, 8, square_window(3, 4, 3, 1, 1)};
+    struct trial *t = *state;
+    t->placement = FAR_ROWS;
+    for (size_t i = 0; i < COUNT(tensors_with_rows); i++) {
+        t->odd_one = tensors_with_rows[i];
+        draw_precision(t, "separable", F16 | BF16);
+        check_parts(t, describe(t, KILN_NHWC, g), EVERY_TENSOR, EVERY_TENSOR);
+    }
+}
+
 SUITE(separable, ON_EVERY_TARGET, TEST(separable_blocks_of_edge_networks_are_right),
       TEST(separable_is_right_in_every_precision_and_layout_and_repeats_its_bits),
       TEST(separable_fuses_every_activation_in_either_stage),
       TEST(separable_is_right_for_random_geometries_pitches_and_alignments),
-      TEST(separable_copes_with_one_misaligned_operand))
+      TEST(separable_copes_with_one_misaligned_operand), TEST(separable_reaches_rows_past_4_gib))
