@@ -1,6 +1,6 @@
 # The simulator and its tests. The root Makefile includes this; it also works alone, from the repository's root.
 BUILD ?= build
-CFLAGS ?= -g -Wall -Wextra -Werror
+CFLAGS ?= -O2 -g -Wall -Wextra -Werror
 PTXAS_12 ?= .toolchain/12/ptxas
 PTXAS_13 ?= .toolchain/13/ptxas
 
@@ -16,13 +16,31 @@ SIM_CFLAGS := -O3 -fPIC -pthread -fopenmp-simd -ffp-contract=off -fno-math-errno
 sim: $(SIM_LIBRARY)
 
 $(BUILD)/sim/objects/%.o: tools/sim/%.c tools/sim/sim.mk
-	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(SIM_CPPFLAGS) $(SIM_CFLAGS) -MMD -MP -c $< -o $@
+	$(call say,CC  ) mkdir -p $(@D) && $(CC) $(CFLAGS) $(SIM_CPPFLAGS) $(SIM_CFLAGS) -MMD -MP -c $< -o $@
 
 # Renamed into place, since other processes may have the old one mapped.
 $(SIM_LIBRARY): $(SIM_OBJECTS) tools/sim/exports.map
-	$(CC) $(CFLAGS) $(LDFLAGS) -shared -pthread -Wl,-soname,libcuda.so.1,-Bsymbolic,-z,nodelete \
+	$(call say,LINK) $(CC) $(CFLAGS) $(LDFLAGS) -shared -pthread -Wl,-soname,libcuda.so.1,-Bsymbolic,-z,nodelete \
 		-Wl,--version-script=tools/sim/exports.map $(SIM_OBJECTS) -lm -o $@.new
 	@mv $@.new $@
 
--include $(SIM_OBJECTS:.o=.d)
+SIM_TESTS := $(BUILD)/tests/sim-tests
+SIM_TEST_OBJECTS := $(patsubst tests/sim/%.c,$(BUILD)/sim/test-objects/%.o,$(sort $(wildcard tests/sim/*.c)))
+$(BUILD)/sim/test-objects/%.o: tests/sim/%.c
+	$(call say,CC  ) mkdir -p $(@D) && $(CC) $(CFLAGS) $(SIM_CPPFLAGS) -frounding-math -MMD -MP -c $< -o $@
+
+# An RPATH rather than a RUNPATH, so that no real driver on LD_LIBRARY_PATH comes first.
+$(SIM_TESTS): $(SIM_TEST_OBJECTS) $(SIM_LIBRARY)
+	$(call say,LINK) mkdir -p $(@D) && $(CC) $(CFLAGS) $(LDFLAGS) -pthread $^ \
+		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../sim' -lcmocka -lm -o $@
+
+# Jansson is linked in, since the runner goes to machines that have a driver and nothing else.
+WITNESS := $(BUILD)/tests/witness
+$(WITNESS): tests/witness/runner.c
+	$(call say,LINK) mkdir -p $(@D) && $(CC) $(CFLAGS) $(LDFLAGS) $(SIM_CPPFLAGS) $< -l:libjansson.a -ldl -lm -o $@
+
+test-sim: $(SIM_TESTS) $(WITNESS)
+	@$(SIM_TESTS) $(PTXAS_12) $(PTXAS_13)
+	@env -u KILN_SIM_SM $(WITNESS) $(SIM_LIBRARY) tests/witness/cases
+
+-include $(SIM_OBJECTS:.o=.d) $(SIM_TEST_OBJECTS:.o=.d)

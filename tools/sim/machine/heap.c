@@ -101,9 +101,12 @@ uint32_t heap_reserve_writers(uint64_t count)
 {
     uint32_t limit = (1U << WRITER_BITS) - 1;
     if (count >= limit - next_writer) {
-        for (size_t i = 0; i < allocation_count; i++)
-            if (allocations[i].context && atomic_exchange(&allocations[i].last_launch, 0))
+        for (size_t i = 0; i < allocation_count; i++) {
+            if (allocations[i].context && atomic_exchange(&allocations[i].last_launch, 0)) {
                 memset(allocations[i].writers, 0, 2 * quarter_of(allocations[i].size));
+                allocations[i].was_written = true;
+            }
+        }
         next_writer = 1;
     }
     uint32_t first = next_writer;
@@ -124,6 +127,7 @@ static bool all_defined(const struct allocation *allocation, uint64_t offset, ui
 
 static void define(struct allocation *allocation, uint64_t offset, uint64_t size)
 {
+    allocation->was_written = true;
     if (offset <= allocation->defined_prefix)
         allocation->defined_prefix = MAX(allocation->defined_prefix, offset + size);
     else
@@ -150,8 +154,7 @@ void heap_write(struct allocation *allocation, uint64_t address, const void *fro
 void heap_fill(struct allocation *allocation, uint64_t address, uint32_t pattern, unsigned pattern_size, uint64_t size)
 {
     uint8_t *to = allocation->data + (address - allocation->address);
-    bool still_zero = !allocation->defined_prefix && !allocation->last_launch && size == allocation->size &&
-                      !memchr(allocation->defined, 1, size);
+    bool still_zero = !allocation->was_written && !allocation->last_launch;
     if (pattern || !still_zero) { /* zeroing a fresh allocation leaves it sparse */
         memcpy(to, &pattern, pattern_size);
         for (uint64_t done = pattern_size; done < size; done *= 2)
@@ -169,6 +172,7 @@ void heap_copy(struct allocation *to, uint64_t to_address, const struct allocati
         define(to, to_offset, size);
         return;
     }
+    to->was_written = true;
     if (to->defined_prefix > to_offset) {
         memset(to->defined + to_offset, 1, to->defined_prefix - to_offset);
         to->defined_prefix = to_offset;

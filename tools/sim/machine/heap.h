@@ -14,6 +14,7 @@ struct allocation {
     uint8_t *defined;             /* for each byte after those, whether it has */
     uint32_t *writers;            /* for each two bytes, the last block to write them */
     _Atomic uint32_t last_launch; /* first_writer of the last launch that wrote here */
+    bool was_written;             /* other than by last_launch */
     bool is_variable;             /* belongs to a module */
 };
 
