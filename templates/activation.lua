@@ -146,23 +146,37 @@ kiln.operation {
   aliases = { "activate" },
   activations = "each",
   params = {
-    { "count", "u64" }, { "rows", "u64" }, { "columns", "u64" }, -- packed rows count as one
-    { "x", "ptr" }, { "y", "ptr" }, { "x_row_bytes", "u64" }, { "y_row_bytes", "u64" },
+    { "count", "u64" },
+    { "rows", "u64" },
+    { "columns", "u64" }, -- packed rows count as one
+    { "x", "ptr" },
+    { "y", "ptr" },
+    { "x_row_bytes", "u64" },
+    { "y_row_bytes", "u64" },
     { "short_columns", "divisor" }, -- the columns again, if count is below 2^31
   },
   variants = function(cell)
     local per_block = THREADS * cell.precision.per_vector
     return {
       {
-        name = "packed", threads = THREADS, grid = { { "count", VECTORS * per_block } }, body = packed,
+        name = "packed",
+        threads = THREADS,
+        grid = { { "count", VECTORS * per_block } },
+        body = packed,
         requires = { { "rows", equals = 1 } },
       },
       {
-        name = "pitched", threads = THREADS, grid = { { "count", per_block } }, body = pitched,
+        name = "pitched",
+        threads = THREADS,
+        grid = { { "count", per_block } },
+        body = pitched,
         requires = {
-          { "count", at_most = (1 << 31) - 1 }, { "columns", multiple_of = cell.precision.per_vector },
-          { "x", multiple_of = 16 }, { "x_row_bytes", multiple_of = 16 },
-          { "y", multiple_of = 16 }, { "y_row_bytes", multiple_of = 16 },
+          { "count", at_most = (1 << 31) - 1 },
+          { "columns", multiple_of = cell.precision.per_vector },
+          { "x", multiple_of = 16 },
+          { "x_row_bytes", multiple_of = 16 },
+          { "y", multiple_of = 16 },
+          { "y_row_bytes", multiple_of = 16 },
         },
       },
       { name = "general", threads = THREADS, grid = { { "count", per_block } }, body = general },

@@ -10,7 +10,9 @@
 return {
   { name = "xavier", aliases = { "agx-xavier", "xavier-nx" }, target = "sm_72", jetpacks = { ["5"] = "11.4" } },
   {
-    name = "orin", aliases = { "agx-orin", "orin-nx", "orin-nano" }, target = "sm_87",
+    name = "orin",
+    aliases = { "agx-orin", "orin-nx", "orin-nano" },
+    target = "sm_87",
     jetpacks = { ["5"] = "11.4", ["6"] = "12.6", ["7"] = "13.0" },
   },
   { name = "thor", aliases = { "agx-thor" }, target = "sm_110", jetpacks = { ["7"] = "13.0" } },

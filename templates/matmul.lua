@@ -37,7 +37,13 @@ local function variant(cell, name, shape)
   })
 end
 
-kiln.operation { name = "matmul", class = "transposed", precisions = PRECISIONS, params = plain.params, variants = plain.variants }
+kiln.operation {
+  name = "matmul",
+  class = "transposed",
+  precisions = PRECISIONS,
+  params = plain.params,
+  variants = plain.variants,
+}
 
 kiln.operation {
   name = "matmul",
@@ -45,9 +51,13 @@ kiln.operation {
   precisions = PRECISIONS,
   params = plain.params,
   variants = function(cell)
-    local tuned = shapes.each(cell, Tile.has_halves(cell) and { "128x128", "64x64" } or { "64x64" }, function(name, shape)
-      return variant(cell, name, shape)
-    end)
+    local tuned = shapes.each(
+      cell,
+      Tile.has_halves(cell) and { "128x128", "64x64" } or { "64x64" },
+      function(name, shape)
+        return variant(cell, name, shape)
+      end
+    )
     return asm.joined(tuned, { variant(cell, "general", shapes.GENERAL) })
   end,
 }

@@ -19,8 +19,15 @@
 local function precision(name, bytes, aliases, mode_of)
   local real_bytes = math.max(bytes, 4)
   return {
-    name = name, aliases = aliases, type = mode_of and mode_of.type or name, bytes = bytes, per_vector = 16 // bytes,
-    real = "f" .. 8 * real_bytes, real_bytes = real_bytes, word = "b" .. 8 * real_bytes, mode_of = mode_of,
+    name = name,
+    aliases = aliases,
+    type = mode_of and mode_of.type or name,
+    bytes = bytes,
+    per_vector = 16 // bytes,
+    real = "f" .. 8 * real_bytes,
+    real_bytes = real_bytes,
+    word = "b" .. 8 * real_bytes,
+    mode_of = mode_of,
   }
 end
 

@@ -59,8 +59,13 @@ local function problem(kernel, tile, slab)
   local channel_tile, across, down, image = asm.block_position(4)
   local columns = { first = asm.value("mul.lo.u32", channel_tile, tile.n), count = "%n" }
   local at = {
-    offset = tile.stages * tile.stage_bytes, image = image, channel_count = "%k_end", weights = "%depthwise_w",
-    top = asm.value("mul.lo.u32", down, Slab.SIDE), left = asm.value("mul.lo.u32", across, Slab.SIDE), prefix = "depthwise_",
+    offset = tile.stages * tile.stage_bytes,
+    image = image,
+    channel_count = "%k_end",
+    weights = "%depthwise_w",
+    top = asm.value("mul.lo.u32", down, Slab.SIDE),
+    left = asm.value("mul.lo.u32", across, Slab.SIDE),
+    prefix = "depthwise_",
   }
   return {
     depth = "%k",
@@ -121,9 +126,14 @@ kiln.operation {
   activations = "shared",
   optional = true,
   params = kiln.params("separable", {
-    { "n", "u32" }, { "k", "u32" }, { "batch", "u32" }, { "multiplier", "u32" },
-    { "w", "ptr" }, { "w_row_bytes", "u64" },
-    { "depthwise_w", "ptr" }, { "depthwise_activation", "u32" },
+    { "n", "u32" },
+    { "k", "u32" },
+    { "batch", "u32" },
+    { "multiplier", "u32" },
+    { "w", "ptr" },
+    { "w_row_bytes", "u64" },
+    { "depthwise_w", "ptr" },
+    { "depthwise_activation", "u32" },
     { "window", window.params },
     { "depthwise_channel", epilogue.channel_params, prefix = "depthwise_" },
     { "channel", epilogue.channel_params },
@@ -131,6 +141,11 @@ kiln.operation {
   }),
   variants = function(cell)
     local both = { "64x64", "64x128" }
-    return asm.joined(fused(cell, 3, 1, both), fused(cell, 3, 2, both), fused(cell, 5, 1, { "64x64" }), fused(cell, 5, 2, { "64x64" }))
+    return asm.joined(
+      fused(cell, 3, 1, both),
+      fused(cell, 3, 2, both),
+      fused(cell, 5, 1, { "64x64" }),
+      fused(cell, 5, 2, { "64x64" })
+    )
   end,
 }

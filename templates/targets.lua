@@ -41,11 +41,20 @@ for index, row in ipairs(ROWS) do
   local sm, ptxas, ptx_version, shared, threads, blocks, tensor, f32, f64 = table.unpack(row)
   local reserved = sm >= 80 and KIB or 0
   targets[index] = {
-    name = "sm_" .. sm, aliases = row.aliases, sm = sm, default = row.default, exact = row.exact,
-    ptxas = ptxas, ptx_version = ptx_version,
-    shared_per_sm = shared * KIB, shared_per_block = shared * KIB - reserved, shared_reserved = reserved,
-    threads_per_sm = threads, blocks_per_sm = blocks,
-    rates = { tensor = tensor, f32 = f32, f64 = f64 }, cp_async = sm >= 80,
+    name = "sm_" .. sm,
+    aliases = row.aliases,
+    sm = sm,
+    default = row.default,
+    exact = row.exact,
+    ptxas = ptxas,
+    ptx_version = ptx_version,
+    shared_per_sm = shared * KIB,
+    shared_per_block = shared * KIB - reserved,
+    shared_reserved = reserved,
+    threads_per_sm = threads,
+    blocks_per_sm = blocks,
+    rates = { tensor = tensor, f32 = f32, f64 = f64 },
+    cp_async = sm >= 80,
   }
 end
 return targets

@@ -8,12 +8,19 @@ local epilogue = {}
 
 -- Per output channel; null where absent.
 epilogue.channel_params = kiln.group("channel", {
-  { "bias", "ptr" }, { "gamma", "ptr" }, { "beta", "ptr" }, { "mean", "ptr" }, { "variance", "ptr" },
+  { "bias", "ptr" },
+  { "gamma", "ptr" },
+  { "beta", "ptr" },
+  { "mean", "ptr" },
+  { "variance", "ptr" },
   { "epsilon", "real" },
 })
 
 epilogue.output_params = kiln.group("output", {
-  { "y", "ptr" }, { "residual", "ptr" }, { "y_row_bytes", "u64" }, { "residual_row_bytes", "u64" },
+  { "y", "ptr" },
+  { "residual", "ptr" },
+  { "y_row_bytes", "u64" },
+  { "residual_row_bytes", "u64" },
   { "residual_after", "u32" },
   { "y_alignment", "u32" }, -- a power of two, up to 16, that divides where any row of y or the residual starts
 })
@@ -93,7 +100,12 @@ function ChannelTable:read(first, count)
   local scales, shifts = elements.values(kernel, count), elements.values(kernel, count)
   local entry = asm.value("mad.lo.u32", first, kernel.precision.real_bytes, self.address)
   elements.access_values(kernel, "ld.shared", scales, entry)
-  elements.access_values(kernel, "ld.shared", shifts, asm.value("add.u32", entry, self.count * kernel.precision.real_bytes))
+  elements.access_values(
+    kernel,
+    "ld.shared",
+    shifts,
+    asm.value("add.u32", entry, self.count * kernel.precision.real_bytes)
+  )
   return scales, shifts
 end
 
@@ -180,7 +192,8 @@ end
 ---@param visit fun(values: Register[], row: Register, column: Register, next_turn: string)
 function epilogue.each(kernel, all, first_row, first_column, visit)
   asm.loop(0, #all, 1, function(turn, next_turn)
-    local values, row, column = elements.values(kernel, #all[1].values), asm.temp("u32", "row"), asm.temp("u32", "column")
+    local values, row, column =
+      elements.values(kernel, #all[1].values), asm.temp("u32", "row"), asm.temp("u32", "column")
     local cases = {}
     for index, results in ipairs(all) do
       cases[index - 1] = function()

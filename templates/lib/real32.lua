@@ -11,7 +11,14 @@ local TANH_NEAR_ZERO = { -0.333325982, 0.133131161, -0.0522118062, 0.0156126339 
 -- Minimax for log2 of the normal distribution's tail on [0, 6.5], in the tail's absolute error: 0.7 * 2^-24.
 -- It keeps falling beyond, so larger arguments need no clamp.
 local LOG2_TAIL = {
-  -1, -1.15110898, -0.459165037, -0.0526560917, 0.00732995989, -0.000362798426, -8.60581931e-05, 1.74712841e-05,
+  -1,
+  -1.15110898,
+  -0.459165037,
+  -0.0526560917,
+  0.00732995989,
+  -0.000362798426,
+  -8.60581931e-05,
+  1.74712841e-05,
   -9.87022531e-07,
 }
 

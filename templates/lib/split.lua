@@ -15,14 +15,19 @@ function split.range(kind, depth)
   local share = kind == "u32" and asm.value("cvt.u32.u64", "%split_depth") or "%split_depth"
   local index = asm.value("mov.u32", "%ctaid.y")
   local first = asm.value("mul.lo." .. kind, kind == "u32" and index or asm.value("cvt.u64.u32", index), share)
-  return first, asm.value("add." .. kind, first, asm.value("min." .. kind, share, asm.value("sub." .. kind, depth, first)))
+  return first,
+    asm.value("add." .. kind, first, asm.value("min." .. kind, share, asm.value("sub." .. kind, depth, first)))
 end
 
 ---@param block_bytes integer the variant's partial_bytes
 ---@param index Register which split's
 ---@return Register
 function split.partials(block_bytes, index)
-  return asm.offset("%partials", asm.value("mad.lo.u32", asm.value("mov.u32", "%ctaid.x"), "%splits", index), block_bytes)
+  return asm.offset(
+    "%partials",
+    asm.value("mad.lo.u32", asm.value("mov.u32", "%ctaid.x"), "%splits", index),
+    block_bytes
+  )
 end
 
 ---Runs `sum`, and goes on only where `sums` are complete.

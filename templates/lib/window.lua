@@ -7,9 +7,16 @@ local window = {}
 window.params = kiln.group("window", {
   { "axes", "u32" },
   { "x_alignment", "u32" }, -- bytes, up to 16, that one aligned access to x may span
-  { "output", "divisor", 3 }, { "filter", "divisor", 3 },
-  { "input", "u32", 3 }, { "stride", "u32", 3 }, { "dilation", "u32", 3 }, { "pad", "u32", 3 },
-  { "x", "ptr" }, { "x_axis_bytes", "u64", 3 }, { "x_channel_bytes", "u64" }, { "x_image_bytes", "u64" },
+  { "output", "divisor", 3 },
+  { "filter", "divisor", 3 },
+  { "input", "u32", 3 },
+  { "stride", "u32", 3 },
+  { "dilation", "u32", 3 },
+  { "pad", "u32", 3 },
+  { "x", "ptr" },
+  { "x_axis_bytes", "u64", 3 },
+  { "x_channel_bytes", "u64" },
+  { "x_image_bytes", "u64" },
   { "x_reach", "u64" }, -- bytes from a window's first element to its last, over all channels
 })
 
