@@ -1,5 +1,6 @@
 -- y = activation(x * transpose(w) + bias + residual)
 local plain = require("lib.gemm.plain")
+local plain_variants = require("lib.gemm.plain_variants")
 local shapes = require("lib.gemm.shapes")
 
 kiln.operation {
@@ -7,5 +8,5 @@ kiln.operation {
   precisions = shapes.PRECISIONS,
   activations = "shared",
   params = plain.params,
-  variants = plain.variants,
+  variants = plain_variants,
 }

@@ -4,6 +4,7 @@ local asm = require("lib.asm")
 local core = require("lib.gemm.core")
 local loaders = require("lib.gemm.loaders")
 local plain = require("lib.gemm.plain")
+local plain_variants = require("lib.gemm.plain_variants")
 local shapes = require("lib.gemm.shapes")
 local sources = require("lib.gemm.sources")
 
@@ -42,7 +43,7 @@ kiln.operation {
   class = "transposed",
   precisions = PRECISIONS,
   params = plain.params,
-  variants = plain.variants,
+  variants = plain_variants,
 }
 
 kiln.operation {

@@ -13,12 +13,12 @@
 ---@field shared_reserved integer bytes that the driver takes from each block
 ---@field threads_per_sm integer
 ---@field blocks_per_sm integer
----@field rates { tensor: integer, f32: integer, f64: integer } nominal multiply-adds per cycle and SM, for costs only
+---@field rates { tensor: integer, f32: integer, f64: integer, wgmma: integer? } nominal multiply-adds a cycle, for costs
 ---@field cp_async boolean
 
 local KIB = 1024
 
--- stylua: ignore
+---@type any[][]
 local ROWS = {
   -- sm  ptxas   PTX    shared threads blocks tensor f32  f64
   {  72, "12.6", "6.3",  96,   2048,   32,       0,  64,  2, exact = true },
@@ -27,7 +27,7 @@ local ROWS = {
   {  86, "12.6", "7.4", 100,   1536,   16,     512, 128,  2, default = true },
   {  87, "12.6", "7.4", 164,   1536,   16,    1024, 128,  2, default = true, exact = true },
   {  89, "12.6", "7.8", 100,   1536,   24,     512, 128,  2 },
-  {  90, "12.6", "7.8", 228,   2048,   32,    1280, 128, 64, default = true, aliases = { "sm_90a" } },
+  {  90, "12.6", "7.8", 228,   2048,   32,    1280, 128, 64, default = true, wgmma = 2048, aliases = { "sm_90a" } },
   { 100, "13.0", "8.6", 228,   2048,   32,    1024, 128, 64, default = true },
   { 103, "13.0", "8.8", 228,   2048,   32,    1024, 128,  2 },
   { 110, "13.0", "9.0", 228,   1536,   24,    1024, 128,  2, default = true },
@@ -53,7 +53,7 @@ for index, row in ipairs(ROWS) do
     shared_reserved = reserved,
     threads_per_sm = threads,
     blocks_per_sm = blocks,
-    rates = { tensor = tensor, f32 = f32, f64 = f64 },
+    rates = { tensor = tensor, f32 = f32, f64 = f64, wgmma = row.wgmma },
     cp_async = sm >= 80,
   }
 end

@@ -118,13 +118,13 @@ end
 ---@param row Register
 ---@param column Register
 ---@param room Register?
----@param bases { y: Register, residual: Register }? default: the tensors' starts
+---@param y Register? default: %y
 ---@return Place
-function epilogue.in_row(cell, row, column, room, bases)
+function epilogue.in_row(cell, row, column, room, y)
   local bytes = cell.precision.bytes
   local starts = {}
   for _, tensor in ipairs({ "y", "residual" }) do
-    local base, stride = bases and bases[tensor] or "%" .. tensor, "%" .. tensor .. "_row_bytes"
+    local base, stride = tensor == "y" and y or "%" .. tensor, "%" .. tensor .. "_row_bytes"
     starts[tensor] = asm.offset(asm.offset(base, row, stride), column, bytes)
   end
   return {

@@ -36,7 +36,9 @@ static inline void kiln_start_gemm(kiln_gemm_args *args, kiln_dtype dtype, int64
     args->w = kiln_address(w);
     args->x_row_bytes = x.row_bytes;
     args->w_row_bytes = w.row_bytes;
-    args->x_batch_bytes = args->w_batch_bytes = args->y_batch_bytes = 0;
+    args->x_batch_bytes = (uint64_t)m * x.row_bytes;
+    args->w_batch_bytes = (uint64_t)n * w.row_bytes;
+    args->y_batch_bytes = 0;
     args->alpha = kiln_real_of(dtype, 1);
 }
 

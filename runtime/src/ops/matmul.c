@@ -21,7 +21,6 @@ bool kiln_lower_matmul(kiln_call *call, const kiln_matmul_desc *desc)
     kiln_gemm_args args = {.output = kiln_output_of(y, (kiln_tensor){0}, false)};
     kiln_start_gemm(&args, dtype, m, n, k, a, b);
     args.batches = (uint32_t)batch;
-    args.x_batch_bytes = (uint64_t)m * a.row_bytes;
     args.w_batch_bytes = (uint64_t)b_rows * b.row_bytes;
     args.y_batch_bytes = (uint64_t)m * y.row_bytes;
     args.alpha = kiln_real_of(dtype, desc->alpha);

@@ -36,17 +36,27 @@ local function tiled(cell, size, stride)
       local channel_tile, across, down, image = asm.block_position(4)
       local first_channel = asm.value("mul.lo.u32", channel_tile, slab.channels)
       local at = {
-        offset = 0, image = image, channel_count = "%out_channels", weights = "%w",
-        top = asm.value("mul.lo.u32", down, Slab.SIDE), left = asm.value("mul.lo.u32", across, Slab.SIDE),
+        offset = 0,
+        image = image,
+        channel_count = "%out_channels",
+        weights = "%w",
+        top = asm.value("mul.lo.u32", down, Slab.SIDE),
+        left = asm.value("mul.lo.u32", across, Slab.SIDE),
       }
       slab:fetch(kernel, at, first_channel)()
       local first_row, patch, own_channel = slab:origin()
       local channel = asm.value("add.u32", first_channel, own_channel)
       local room = asm.value("sub.s32", "%out_channels", channel)
       ptx [[ @${asm.test("le.s32", room, 0)} ret; ]]
-      epilogue.each(kernel, slab:convolve(kernel, 0), first_row, asm.value("shl.b32", patch, 1), function(values, row, column, outside)
-        epilogue.finish(kernel, values, epilogue.in_row(kernel, Slab.pixel(at, row, column, outside), channel, room))
-      end)
+      epilogue.each(
+        kernel,
+        slab:convolve(kernel, 0),
+        first_row,
+        asm.value("shl.b32", patch, 1),
+        function(values, row, column, outside)
+          epilogue.finish(kernel, values, epilogue.in_row(kernel, Slab.pixel(at, row, column, outside), channel, room))
+        end
+      )
     end,
   }
 end
@@ -65,7 +75,8 @@ local function convolve(kernel, pixel, channel, width)
   elements.zero(kernel, sums)
   window.each_tap(corner, function(address, tap)
     for index, input in ipairs(elements.load(kernel, "global.nc", elements.values(kernel, width), address)) do
-      local weight = elements.load(kernel, "global.nc", elements.values(kernel, 1), asm.offset(filters[index], tap, precision.bytes))
+      local weight =
+        elements.load(kernel, "global.nc", elements.values(kernel, 1), asm.offset(filters[index], tap, precision.bytes))
       ptx [[ fma.rn.${precision.real} ${sums[index]}, $input, ${weight[1]}, ${sums[index]}; ]]
     end
   end)
@@ -96,12 +107,20 @@ local function direct(cell, layout, width)
         channel_tile, pixel_tile = pixel_tile, channel_tile
       end
       local thread = asm.value("mov.u32", "%tid.x")
-      local channel = asm.value("mul.lo.u32", asm.value("mad.lo.u32", channel_tile, lanes, asm.value("rem.u32", thread, lanes)), width)
+      local channel = asm.value(
+        "mul.lo.u32",
+        asm.value("mad.lo.u32", channel_tile, lanes, asm.value("rem.u32", thread, lanes)),
+        width
+      )
       local pixel = asm.value("mad.lo.u32", pixel_tile, THREADS // lanes, asm.value("div.u32", thread, lanes))
       ptx [[ @!${asm.test("lt.u32", channel, "%out_channels", asm.test("lt.u32", pixel, "%pixels"))} ret; ]]
       local sums = convolve(kernel, pixel, channel, width)
-      epilogue.finish(kernel, sums, layout == "nhwc" and epilogue.in_row(kernel, pixel, channel, tostring(width))
-        or window.in_planes(kernel, channel, "%out_channels", pixel))
+      epilogue.finish(
+        kernel,
+        sums,
+        layout == "nhwc" and epilogue.in_row(kernel, pixel, channel, tostring(width))
+          or window.in_planes(kernel, channel, "%out_channels", pixel)
+      )
     end,
   }
 end
@@ -110,8 +129,12 @@ end
 ---@return Variant[]
 function depthwise.channels_last(cell)
   return {
-    tiled(cell, 3, 1), tiled(cell, 3, 2), tiled(cell, 5, 1), tiled(cell, 5, 2),
-    direct(cell, "nhwc", cell.precision.per_vector), direct(cell, "nhwc", 1),
+    tiled(cell, 3, 1),
+    tiled(cell, 3, 2),
+    tiled(cell, 5, 1),
+    tiled(cell, 5, 2),
+    direct(cell, "nhwc", cell.precision.per_vector),
+    direct(cell, "nhwc", 1),
   }
 end
 

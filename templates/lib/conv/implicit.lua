@@ -62,7 +62,8 @@ local function requirements(cell, plan, x_width)
   if plan.name == "general" then
     return nil
   end
-  local all = plan.is_transposed and {} or { { "axes", at_most = plan.axes or 2 }, { "x_reach", at_most = (1 << 32) - 1 } }
+  local all = plan.is_transposed and {}
+    or { { "axes", at_most = plan.axes or 2 }, { "x_reach", at_most = (1 << 32) - 1 } }
   if plan.width > cell.precision.bytes then
     all = asm.joined(all, { { "w", multiple_of = plan.width }, { "w_row_bytes", multiple_of = plan.width } })
     all[#all + 1] = x_width and { "x_alignment", at_least = x_width }
@@ -80,7 +81,8 @@ local function channels_last(cell, plan)
     family = "conv_nhwc",
     shape = plan.shape,
     asynchronous = asynchronous,
-    copy_instructions = 16 // plan.width * ((asynchronous and 3 or 5) + (plan.name == "general" and 12 or 2 * (plan.axes or 2))),
+    copy_instructions = 16
+      // plan.width * ((asynchronous and 3 or 5) + (plan.name == "general" and 12 or 2 * (plan.axes or 2))),
     requires = requirements(cell, plan, plan.width),
     grid = { { "n", plan.shape.n }, { "pixels", plan.shape.m }, { "groups", 1 } },
     problem = function(kernel, tile)
@@ -92,7 +94,8 @@ local function channels_last(cell, plan)
           local x = gathered(block, plan, function(k)
             return asm.divide(k, "%group_channels")
           end)
-          return loaders.along_depth(tile, "a", x, plan.width), loaders.along_depth(tile, "b", block.weights, plan.width)
+          return loaders.along_depth(tile, "a", x, plan.width),
+            loaders.along_depth(tile, "b", block.weights, plan.width)
         end,
       }
     end,
@@ -122,15 +125,22 @@ end
 ---@return Loader
 local function load_planes(kernel, tile, block, plan)
   if not plan.is_transposed then
-    return loaders.across_rows(tile, "b", gathered(block, plan, function(k)
-      local channel, tap = asm.divide(k, "%taps")
-      return tap, channel
-    end))
+    return loaders.across_rows(
+      tile,
+      "b",
+      gathered(block, plan, function(k)
+        local channel, tap = asm.divide(k, "%taps")
+        return tap, channel
+      end)
+    )
   end
-  return loaders.transposed(tile, sources.columns(function(pixel)
-    local image, position = asm.divide(pixel, "%image_pixels")
-    return asm.offset(asm.offset(block.x, image, "%x_image_bytes"), position, kernel.precision.bytes)
-  end, "%x_channel_bytes", block.pixels, kernel.precision.per_vector))
+  return loaders.transposed(
+    tile,
+    sources.columns(function(pixel)
+      local image, position = asm.divide(pixel, "%image_pixels")
+      return asm.offset(asm.offset(block.x, image, "%x_image_bytes"), position, kernel.precision.bytes)
+    end, "%x_channel_bytes", block.pixels, kernel.precision.per_vector)
+  )
 end
 
 ---@param cell Cell
@@ -168,7 +178,10 @@ end
 ---@return Variant[]
 local function family(cell, make, names, suffix, plan)
   return shapes.each(cell, names, function(name, shape)
-    return make(cell, { name = name .. suffix, shape = shape, width = plan.width, axes = plan.axes, is_transposed = plan.is_transposed })
+    return make(
+      cell,
+      { name = name .. suffix, shape = shape, width = plan.width, axes = plan.axes, is_transposed = plan.is_transposed }
+    )
   end)
 end
 
@@ -183,10 +196,12 @@ end
 function implicit.channels_last(cell)
   local variants = family(cell, channels_last, { "128x128", "128x64", "64x64", "128x32", "64x16" }, "", { width = 16 })
   if Tile.has_halves(cell) then
-    variants = asm.joined(variants,
+    variants = asm.joined(
+      variants,
       family(cell, channels_last, { "64x64" }, "_3d", { width = 16, axes = 3 }),
       family(cell, channels_last, { "64x16" }, "_pairs", { width = 4 }), -- narrow groups
-      family(cell, channels_last, { "128x64", "128x32" }, "_singles", { width = 2 })) -- a first layer's 3 channels
+      family(cell, channels_last, { "128x64", "128x32" }, "_singles", { width = 2 })
+    ) -- a first layer's 3 channels
   end
   return asm.joined(variants, { channels_last(cell, general(cell)) })
 end
@@ -202,7 +217,10 @@ end
 ---@return Variant[]
 function implicit.pointwise_channels_first(cell)
   local names = Tile.has_halves(cell) and { "128x128", "64x64" } or {}
-  return asm.joined(family(cell, channels_first, names, "_planes", { width = 16, is_transposed = true }), implicit.channels_first(cell))
+  return asm.joined(
+    family(cell, channels_first, names, "_planes", { width = 16, is_transposed = true }),
+    implicit.channels_first(cell)
+  )
 end
 
 return implicit

@@ -3,12 +3,17 @@ local epilogue = require("lib.epilogue")
 local window = require("lib.window")
 
 return kiln.params("conv", {
-  { "pixels", "u32" }, { "k", "u32" }, { "groups", "u32" },
+  { "pixels", "u32" },
+  { "k", "u32" },
+  { "groups", "u32" },
   { "n", "divisor" }, -- output channels in a group
-  { "batch", "u32" }, { "out_channels", "u32" },
-  { "group_channels", "divisor" }, { "taps", "divisor" }, -- k is their product
+  { "batch", "u32" },
+  { "out_channels", "u32" },
+  { "group_channels", "divisor" },
+  { "taps", "divisor" }, -- k is their product
   { "image_pixels", "divisor" },
-  { "w", "ptr" }, { "w_row_bytes", "u64" },
+  { "w", "ptr" },
+  { "w_row_bytes", "u64" },
   { "window", window.params },
   { "plane", window.plane_params },
   { "channel", epilogue.channel_params },

@@ -26,6 +26,7 @@ local Slab = { SIDE = 8 }
 Slab.__index = Slab
 
 local PIXEL_BYTES = 64
+local MOST_HELD = 12 -- vectors on their way through registers, where there is no cp.async
 
 ---@param cell Cell
 ---@param size integer
@@ -50,7 +51,9 @@ function Slab:requirements()
   local all = { { "axes", at_most = 2 }, { "x_alignment", at_least = 16 } }
   for axis = 1, 2 do
     all = asm.joined(all, {
-      { "filter" .. axis, equals = self.size }, { "stride" .. axis, equals = self.stride }, { "dilation" .. axis, equals = 1 },
+      { "filter" .. axis, equals = self.size },
+      { "stride" .. axis, equals = self.stride },
+      { "dilation" .. axis, equals = 1 },
     })
   end
   return all
@@ -79,19 +82,25 @@ function Slab:fetch_inputs(at, channel)
   base = asm.value("mad.lo.s64", asm.value("cvt.s64.s32", top), "%x_axis_bytes1", base)
   for first_slot = 0, self.slots - 1, slots_at_once do
     local slot = asm.value("add.u32", asm.value("rem.u32", place, slots_at_once), first_slot)
-    local column = asm.value("mad.lo.u32", asm.value("rem.u32", slot, planes), self.period, asm.value("div.u32", slot, planes))
+    local column =
+      asm.value("mad.lo.u32", asm.value("rem.u32", slot, planes), self.period, asm.value("div.u32", slot, planes))
     local takes_part = asm.test("lt.u32", column, self.reach, asm.test("lt.u32", slot, self.slots))
     local x = asm.value("add.s32", window.start(at.left, 2), column)
     local exists = asm.test("lt.u32", x, "%input2", asm.test("lt.u32", own_channel, at.channel_count, takes_part))
     local from = asm.offset(base, x, "%x_axis_bytes2")
-    local to = asm.value("mad.lo.u32", asm.value("mad.lo.u32", first_row, self.slots, slot), PIXEL_BYTES, asm.shared(at.offset))
+    local to =
+      asm.value("mad.lo.u32", asm.value("mad.lo.u32", first_row, self.slots, slot), PIXEL_BYTES, asm.shared(at.offset))
     to = asm.value("mad.lo.u32", vector, 16, to)
     for row = 0, self.reach - 1, rows_at_once do
       local guard, valid = takes_part, asm.test("lt.u32", asm.value("add.s32", top, row), "%input1", exists)
       if row + rows_at_once > self.reach then
         guard, valid = asm.test("eq.u32", first_row, 0, guard), asm.test("eq.u32", first_row, 0, valid)
       end
-      landings[#landings + 1] = copy.start(self.target, 16, to .. "+" .. row * self.slots * PIXEL_BYTES, from, valid, guard)
+      if #landings == MOST_HELD then
+        table.remove(landings, 1)()
+      end
+      landings[#landings + 1] =
+        copy.start(self.target, 16, to .. "+" .. row * self.slots * PIXEL_BYTES, from, valid, guard)
       from = asm.value("mad.lo.u64", "%x_axis_bytes1", rows_at_once, from)
     end
   end
@@ -111,7 +120,12 @@ function Slab:fetch_weights(at, channel)
     local index, weight = asm.value("add.u32", "%thread", first), elements.values(self, 1)
     elements.load(self, "global.nc", weight, from .. "+" .. first * precision.bytes, asm.test("lt.s32", index, count))
     landings[#landings + 1] = function()
-      local to = asm.value("mad.lo.u32", asm.value("rem.u32", index, taps), self.tap_bytes, asm.shared(at.offset + self.weights_start))
+      local to = asm.value(
+        "mad.lo.u32",
+        asm.value("rem.u32", index, taps),
+        self.tap_bytes,
+        asm.shared(at.offset + self.weights_start)
+      )
       to = asm.value("mad.lo.u32", asm.value("div.u32", index, taps), precision.real_bytes, to)
       elements.access("st.shared", precision.real, weight, to, asm.test("lt.u32", index, self.channels * taps))
     end
@@ -128,7 +142,8 @@ function Slab:fetch(kernel, at, channel)
   local landings = asm.joined(self:fetch_inputs(at, channel), self:fetch_weights(at, channel))
   return function()
     asm.when(asm.test("lt.u32", "%thread", self.channels), function()
-      local own = asm.value("min.u32", asm.value("add.u32", channel, "%thread"), asm.value("sub.u32", at.channel_count, 1))
+      local own =
+        asm.value("min.u32", asm.value("add.u32", channel, "%thread"), asm.value("sub.u32", at.channel_count, 1))
       local scale, shift = epilogue.fold(kernel, own, nil, at.prefix)
       epilogue.channel_table(kernel, at.offset + self.table_start, self.channels):write(scale, shift)
     end)
@@ -156,7 +171,12 @@ end
 function Slab:convolve(kernel, offset)
   local precision, width = self.precision, self.precision.per_vector
   local row, patch, channel = self:origin()
-  local inputs = asm.value("mad.lo.u32", asm.value("mad.lo.u32", row, self.stride * self.slots, patch), PIXEL_BYTES, asm.shared(offset))
+  local inputs = asm.value(
+    "mad.lo.u32",
+    asm.value("mad.lo.u32", row, self.stride * self.slots, patch),
+    PIXEL_BYTES,
+    asm.shared(offset)
+  )
   inputs = asm.value("mad.lo.u32", channel, precision.bytes, inputs)
   local weights = asm.value("mad.lo.u32", channel, precision.real_bytes, asm.shared(offset + self.weights_start))
   local results = {}

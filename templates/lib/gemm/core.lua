@@ -68,13 +68,13 @@ function core.row_major(cell, rows, columns, first_channel, y)
     end,
     place = function(row_in_tile, column_in_tile, outside)
       local row, column, room = core.inside(rows, row_in_tile, columns, column_in_tile, outside)
-      return epilogue.in_row(cell, row, asm.value("add.u32", column, first_channel or 0), room, { y = y })
+      return epilogue.in_row(cell, row, asm.value("add.u32", column, first_channel or 0), room, y)
     end,
   }
 end
 
 ---@param kernel Kernel
----@param unit MathUnit
+---@param unit Sums
 ---@param output Output
 ---@param channels ChannelTable
 function core.store(kernel, unit, output, channels)
@@ -112,7 +112,8 @@ local function run(kernel, tile, can_split, problem)
   local output, folded = problem.output, elements.values(kernel, 2)
   local channel_count = output.channels_are_rows and tile.m or tile.n
   local function fold()
-    local scale, shift = epilogue.fold(kernel, output.channel(asm.value("rem.u32", "%thread", channel_count)), output.gain)
+    local scale, shift =
+      epilogue.fold(kernel, output.channel(asm.value("rem.u32", "%thread", channel_count)), output.gain)
     ptx [[
       mov.${kernel.precision.real} ${folded[1]}, $scale;
       mov.${kernel.precision.real} ${folded[2]}, $shift;
@@ -138,7 +139,16 @@ end
 
 local L2_BYTES_PER_CYCLE, SHARED_BYTES_PER_CYCLE, MEMORY_LATENCY = 48, 128, 600
 
----A step takes as long as its busiest resource, and a little of the others, which never overlap perfectly.
+---A step takes as long as its busiest resource, and a little of the other, since they never overlap perfectly.
+---@param math_cycles number
+---@param copied_bytes integer
+---@param other_cycles number of whatever else feeds the math
+---@return number
+function core.step_cycles(math_cycles, copied_bytes, other_cycles)
+  local feeding = math.max(copied_bytes / L2_BYTES_PER_CYCLE, other_cycles)
+  return math.max(math_cycles, feeding) + math.min(math_cycles, feeding) / 4
+end
+
 ---@param tile Tile
 ---@param copy_instructions integer per thread and step
 ---@return Cost
@@ -147,9 +157,9 @@ local function cost(tile, copy_instructions)
   local rate = tile.tensor and rates.tensor * 2 // precision.bytes or rates[precision.real]
   local math_cycles = tile.m * tile.n * tile.k / rate
   local shared_bytes = tile.stage_bytes + warps * (tile.warp_m + tile.warp_n) * tile.row_bytes
-  local issue = warps * (20 + copy_instructions) / 4 + (tile.tensor and math_cycles / 6 or tile.m * tile.n * tile.k / 128)
-  local others = math.max(tile.stage_bytes / L2_BYTES_PER_CYCLE, shared_bytes / SHARED_BYTES_PER_CYCLE, issue)
-  local step = math.max(math_cycles, others) + math.min(math_cycles, others) / 4
+  local issue = warps * (20 + copy_instructions) / 4
+    + (tile.tensor and math_cycles / 6 or tile.m * tile.n * tile.k / 128)
+  local step = core.step_cycles(math_cycles, tile.stage_bytes, math.max(shared_bytes / SHARED_BYTES_PER_CYCLE, issue))
   return {
     setup = warps * (250 + 60 * tile.m * tile.n / tile.threads / tile.vector) / 4,
     step = step,

@@ -2,6 +2,7 @@
 local asm = require("lib.asm")
 local elements = require("lib.elements")
 local epilogue = require("lib.epilogue")
+local plain = require("lib.gemm.plain")
 local sources = require("lib.gemm.sources")
 
 local WARPS, COLUMNS, PIECES = 4, 2, 2 -- a lane has COLUMNS * PIECES loads of w in flight
@@ -15,7 +16,13 @@ local function load_pieces(kernel, starts, k, valid)
   local pieces = {}
   for index, start in ipairs(starts) do
     pieces[index] = elements.words(kernel, kernel.precision.per_vector)
-    elements.access("ld.global.nc", kernel.precision.word, pieces[index], asm.offset(start, k, kernel.precision.bytes), valid)
+    elements.access(
+      "ld.global.nc",
+      kernel.precision.word,
+      pieces[index],
+      asm.offset(start, k, kernel.precision.bytes),
+      valid
+    )
   end
   return pieces
 end
@@ -55,8 +62,10 @@ end
 local function body(kernel, rows)
   asm.thread_position()
   local real, across, batch = kernel.precision.real, asm.block_position(2)
-  local columns = { first = asm.value("mul.lo.u32", asm.value("mad.lo.u32", across, WARPS, "%warp"), COLUMNS), count = "%n" }
-  local x, w, x_rows, w_rows = asm.offset("%x", batch, "%x_batch_bytes"), asm.offset("%w", batch, "%w_batch_bytes"), {}, {}
+  local columns =
+    { first = asm.value("mul.lo.u32", asm.value("mad.lo.u32", across, WARPS, "%warp"), COLUMNS), count = "%n" }
+  local x, w, x_rows, w_rows =
+    asm.offset("%x", batch, "%x_batch_bytes"), asm.offset("%w", batch, "%w_batch_bytes"), {}, {}
   for row = 1, rows do
     x_rows[row] = asm.offset(x, sources.clamped({ first = "0", count = "%m" }, tostring(row - 1)), "%x_row_bytes")
   end
@@ -80,14 +89,17 @@ local function body(kernel, rows)
   ptx [[ @!${asm.test("lt.u32", row, "%m", asm.test("lt.u32", column, "%n"))} ret; ]]
   local scale, shift = epilogue.fold(kernel, column, "%alpha")
   epilogue.scale(kernel, { mine }, { scale }, { shift })
-  epilogue.finish(kernel, { mine }, epilogue.in_row(kernel, row, column, nil, { y = asm.offset("%y", batch, "%y_batch_bytes") }))
+  epilogue.finish(
+    kernel,
+    { mine },
+    epilogue.in_row(kernel, row, column, nil, asm.offset("%y", batch, "%y_batch_bytes"))
+  )
 end
 
 ---@param cell Cell
 ---@param rows integer the most that it takes
----@param aligned Requirement[]
 ---@return Variant
-return function(cell, rows, aligned)
+return function(cell, rows)
   local precision, name = cell.precision.mode_of or cell.precision, "rows" .. rows
   local depth = PIECES * 32 * precision.per_vector
   local math_cycles = WARPS * COLUMNS * depth * (rows + 1) / cell.target.rates[precision.real]
@@ -95,7 +107,7 @@ return function(cell, rows, aligned)
     name = name,
     kernel = ("linear_%s_%s"):format(precision.name, name),
     threads = 32 * WARPS,
-    requires = asm.joined({ { "m", at_most = rows } }, aligned),
+    requires = asm.joined({ { "m", at_most = rows } }, plain.aligned(cell, 16)),
     grid = { { "n", WARPS * COLUMNS }, { "batches", 1 } },
     depth = { "k", depth },
     cost = { setup = 80 + 20 * rows, step = math.max(WARPS * COLUMNS * PIECES * 512 / 48, math_cycles), latency = 600 },

@@ -19,8 +19,14 @@ function fma_unit.new(tile)
   local precision, down, across = tile.precision, tile.warp_m // 4, tile.warp_n // 8
   local per_chunk = 16 // precision.real_bytes
   local sums = asm.registers(precision.real, "sum", down * across)
-  local a = { asm.registers(precision.word, "a_even", down * per_chunk), asm.registers(precision.word, "a_odd", down * per_chunk) }
-  local b = { asm.registers(precision.word, "b_even", across * per_chunk), asm.registers(precision.word, "b_odd", across * per_chunk) }
+  local a = {
+    asm.registers(precision.word, "a_even", down * per_chunk),
+    asm.registers(precision.word, "a_odd", down * per_chunk),
+  }
+  local b = {
+    asm.registers(precision.word, "b_even", across * per_chunk),
+    asm.registers(precision.word, "b_odd", across * per_chunk),
+  }
 
   ---@param column_step integer
   local function lane_origin(column_step)
@@ -34,7 +40,10 @@ function fma_unit.new(tile)
   local unit = { slices = 4, sums = sums, results = {} }
   for i = 0, down - 1 do
     for j = 0, across - 1, tile.vector do
-      table.insert(unit.results, { row = row_offset(i), column = 8 * j, values = asm.slice(sums, i * across + j, tile.vector) })
+      table.insert(
+        unit.results,
+        { row = row_offset(i), column = 8 * j, values = asm.slice(sums, i * across + j, tile.vector) }
+      )
     end
   end
 

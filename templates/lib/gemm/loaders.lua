@@ -75,7 +75,8 @@ function loaders.along_depth(tile, side, source, width)
         local to = asm.value("add.u32", asm.value("xor.b32", in_stage, byte & ~15), stage)
         for index, own in ipairs(rows) do
           local offset = start + (index - 1) * rows_at_once * tile.row_bytes + byte % 16
-          landings[#landings + 1] = copy.start(tile.target, width, to .. "+" .. offset, source.element(own, column, valid))
+          landings[#landings + 1] =
+            copy.start(tile.target, width, to .. "+" .. offset, source.element(own, column, valid))
         end
       end
       return all_of(landings)
@@ -143,7 +144,8 @@ function loaders.transposed(tile, source)
         local column, valid = source.column(k, ahead), asm.test("gt.s32", left, ahead)
         for index, panel in ipairs(panels) do
           local offset = start + ((index - 1) * tile.k + ahead) * 128
-          landings[#landings + 1] = copy.start(tile.target, 16, to .. "+" .. offset, source.element(panel, column, valid))
+          landings[#landings + 1] =
+            copy.start(tile.target, 16, to .. "+" .. offset, source.element(panel, column, valid))
         end
       end
       return all_of(landings)

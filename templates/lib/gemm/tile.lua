@@ -54,7 +54,8 @@ function Tile.new(cell, shape, asynchronous)
   tile.m, tile.n, tile.warps_m, tile.warps_n = shape.m, shape.n, shape.warps_m, shape.warps_n
   tile.tensor, tile.row_bytes = Tile.on_tensor_cores(cell), shape.row_bytes or 64
   tile.k, tile.stage_bytes = tile.row_bytes // cell.precision.bytes, (tile.m + tile.n) * tile.row_bytes
-  tile.warp_m, tile.warp_n, tile.threads = tile.m // tile.warps_m, tile.n // tile.warps_n, 32 * tile.warps_m * tile.warps_n
+  tile.warp_m, tile.warp_n, tile.threads =
+    tile.m // tile.warps_m, tile.n // tile.warps_n, 32 * tile.warps_m * tile.warps_n
   tile.lanes_across, tile.run = tile.tensor and 4 or 8, tile.tensor and 2 or 1
   tile.vector = math.min(cell.precision.per_vector, math.min(tile.warp_n, 32) // tile.lanes_across)
 
