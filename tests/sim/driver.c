@@ -238,12 +238,15 @@ TEST(a_huge_allocation_costs_only_what_is_touched)
 TEST(module_variables_are_in_reach_of_the_host)
 {
     CUmodule module;
-    CUdeviceptr address;
+    CUdeviceptr address, pointer;
     size_t size;
     boot("");
-    OK(cuModuleLoadData(&module, HEADER ".global .u32 table[3] = {5, 6};"));
+    OK(cuModuleLoadData(&module, HEADER ".global .u32 table[3] = {5, 6}; .global .u64 second = generic(table) + 4;"));
     OK(cuModuleGetGlobal_v2(&address, &size, module, "table"));
     assert_true(size == 12 && word_at(address + 4) == 6 && word_at(address + 8) == 0);
+    OK(cuModuleGetGlobal_v2(&pointer, NULL, module, "second"));
+    OK(cuMemcpyDtoH_v2(&pointer, pointer, sizeof pointer));
+    assert_int_equal(pointer, address + 4);
 }
 
 /* Returns the count that its launches made, or zero. */

@@ -159,3 +159,30 @@ TEST(cp_async_fills_what_it_does_not_fetch_with_zeros)
         .in = ones, .in_bytes = sizeof ones);
     EXPECT_EACH(32, t <= 8 ? 2 * t + 800 : 0);
 }
+
+TEST(a_loop_that_waits_on_the_clock_ends)
+{
+    RUN("mov.u64 %x0, %clock64; wait: mov.u64 %x1, %clock64; sub.u64 %x1, %x1, %x0; setp.lt.u64 %p0, %x1, 1000;"
+        "@%p0 bra wait; cvt.u32.u64 %r0, %x1;" KEEP);
+    assert_in_range(out.u32[0], 1000, 1004);
+}
+
+TEST(a_kernel_can_print)
+{
+    /* "%d %.1f %s\n", and "ok" after it */
+    const char *format = ".global .b8 format[] = {37, 100, 32, 37, 46, 49, 102, 32, 37, 115, 10, 0, 111, 107, 0};";
+    char printed[64] = "";
+    FILE *usual = stdout;
+    stdout = fmemopen(printed, sizeof printed, "w");
+    CUresult result = attempt((struct trial){
+        .body = ".local .b64 values[3]; neg.s32 %r0, %t; cvta.global.u64 %x0, format; add.u64 %x1, %x0, 12;"
+                "st.local.b32 [values], %r0; st.local.f64 [values+8], 2.5; st.local.b64 [values+16], %x1;"
+                ".param .b64 text, list; .param .b32 count; cvta.local.u64 %x2, values; st.param.b64 [text], %x0;"
+                "st.param.b64 [list], %x2; call (count), vprintf, (text, list); ld.param.b32 %r0, [count];" KEEP,
+        .before = format,
+        .threads = 2});
+    fclose(stdout);
+    stdout = usual;
+    OK(result);
+    assert_string_equal(printed, "0 2.5 ok\n-1 2.5 ok\n");
+}

@@ -12,7 +12,7 @@ TEST(what_is_unknown_is_an_error_with_its_line)
         {"popc.b16 %r0, %h0;", "does not take the type .b16"},
         {"add.u64 %x0, %r0, 1;", "which %r0 cannot hold"},
         {"mov.u32 %r32, 1;", "'%r32', which is no register"},
-        {"mov.u32 %r0, %clock;", "unknown name '%clock'"},
+        {"mov.u32 %r0, %pm0;", "unknown name '%pm0'"},
         {"\nbra nowhere;", "<ptx>:11: unknown label 'nowhere'"},
         {"{ inner: ret; } bra inner;", "unknown label 'inner'"},
         {"add.u32 %r0, %t;", "expected ','"},

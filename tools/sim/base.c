@@ -15,14 +15,18 @@ CUresult complain(struct problem *problem, CUresult code, const char *format, ..
     return code;
 }
 
-void *reallocate(void *memory, size_t bytes)
+void *need_memory(void *memory, size_t bytes)
 {
-    void *moved = realloc(memory, MAX(bytes, 1));
-    if (!moved) {
+    if (!memory) {
         fprintf(stderr, "kiln-sim: the host has no room for %zu more bytes\n", bytes);
         abort();
     }
-    return moved;
+    return memory;
+}
+
+void *reallocate(void *memory, size_t bytes)
+{
+    return need_memory(realloc(memory, MAX(bytes, 1)), bytes);
 }
 
 void *allocate(size_t bytes)

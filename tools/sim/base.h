@@ -72,6 +72,7 @@ enum tolerance {
 };
 
 /* For bookkeeping, whose failure no caller could handle: these print a message and abort when the host is full. */
+void *need_memory(void *memory, size_t bytes);
 void *allocate(size_t bytes); /* zeroed */
 void *reallocate(void *memory, size_t bytes);
 char *copy_text(const char *text, size_t length);

@@ -133,6 +133,13 @@ CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device)
     return CUDA_SUCCESS;
 }
 
+/* The options share out SMs, which changes no result. */
+CUresult cuCtxCreate_v4(CUcontext *context, const void *options, unsigned flags, CUdevice device)
+{
+    (void)options;
+    return cuCtxCreate_v2(context, flags, device);
+}
+
 CUresult cuCtxDestroy_v2(CUcontext context)
 {
     ENTER;

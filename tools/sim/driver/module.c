@@ -72,10 +72,22 @@ static CUresult place_variables(struct program *program, const struct context *c
         if (!variable->address)
             return complain(problem, CUDA_ERROR_OUT_OF_MEMORY, "the host has no room for %.*s",
                             WORD_ARGS(variable->name));
-        if (variable->initial)
-            heap_write(heap_find(variable->address), variable->address, variable->initial, variable->size);
-        else
-            heap_fill(heap_find(variable->address), variable->address, 0, 1, variable->size);
+    }
+    for (size_t i = 0; i < program->relocation_count; i++) {
+        const struct relocation *relocation = &program->relocations[i];
+        uint8_t *place = program->variables[relocation->holder].initial + relocation->offset;
+        uint64_t address;
+        memcpy(&address, place, sizeof address);
+        address += program->variables[relocation->target].address;
+        memcpy(place, &address, sizeof address);
+    }
+    for (size_t i = 0; i < program->variable_count; i++) {
+        const struct variable *variable = &program->variables[i];
+        struct allocation *allocation = heap_find(variable->address);
+        if (allocation && variable->initial)
+            heap_write(allocation, variable->address, variable->initial, variable->size);
+        else if (allocation)
+            heap_fill(allocation, variable->address, 0, 1, variable->size);
     }
     return CUDA_SUCCESS;
 }

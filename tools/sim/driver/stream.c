@@ -193,3 +193,8 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
     *milliseconds = (float)(end->milliseconds - start->milliseconds);
     return CUDA_SUCCESS;
 }
+
+CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start, CUevent end)
+{
+    return cuEventElapsedTime(milliseconds, start, end);
+}

@@ -75,6 +75,8 @@ void decode_call(struct decoder *d, int variant)
     const struct routine *routine = program_find(d->program, name);
     if (routine && !routine->is_entry)
         inline_routine(d, routine, arguments, count);
+    else if (word_is(name, "vprintf"))
+        emit_print(d, arguments, count);
     else if (word_is(name, "__assertfail"))
         decode_trap(d, true);
     else
@@ -150,6 +152,25 @@ void decode_barrier(struct decoder *d, int aligned)
     emit(d, in);
     if (reduces)
         emit(d, result);
+}
+
+/* Not a time: only a count that never goes back, so that loops which wait on it end. */
+static void read_clock(struct warp *warp, const struct instr *in, lane_mask lanes)
+{
+    uint64_t ticks = instructions_run(warp->block);
+    for (int word = 0; word < 2; word++) {
+        struct row row;
+        FOR_ALL_LANES ()
+            row.lane[lane] = (uint32_t)(ticks >> 32 * word);
+        write_row(warp, in->dst[word], &row, 0, lanes);
+    }
+}
+
+struct value emit_clock(struct decoder *d)
+{
+    struct value ticks = temporary(d);
+    emit(d, (struct instr){.step = STEP_EFFECT, .effect = read_clock, .dst = {ticks.low, ticks.high}});
+    return ticks;
 }
 
 /* A step that is only counted. */

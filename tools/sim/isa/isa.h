@@ -72,6 +72,8 @@ void emit_computation(struct decoder *d, struct instr in, struct value to, struc
                       struct value c);
 void emit_move(struct decoder *d, struct value to, struct value from);
 void emit_nothing(struct decoder *d);
+void emit_print(struct decoder *d, const struct symbol *arguments, unsigned count);
+struct value emit_clock(struct decoder *d);
 void emit_logic(struct decoder *d, enum logic logic, struct value to, struct value a, struct value b);
 void emit_permute(struct decoder *d, row_id to, row_id a, row_id b, uint32_t selector);
 void emit_add64(struct decoder *d, struct value to, struct value a, uint64_t b);

@@ -5,33 +5,46 @@
  * with the same t, so the order of K never matters. Its accumulators are columns 2t and 2t + 1 of those rows. */
 #include "isa/transfer.h"
 
+#include <fenv.h>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
 enum { N = 8, MAX_M = 16, MAX_DEPTH = 16 /* elements of one row in one lane: K / 4 */ };
 
 /* mode is M and count is K. type is that of D and C; source_type and second_type are those of A and B. */
+struct form {
+    enum type d, a, b;
+    unsigned halves; /* M / 8 */
+    unsigned depth;  /* K / 4 */
+};
+
 struct fragments {
     const row_id *d, *a, *b, *c;
-    unsigned halves; /* M / 8 */
-    unsigned depth;
 };
+
+INLINE struct form form_of(const struct instr *in)
+{
+    return (struct form){in->type, in->source_type, in->second_type, in->mode / 8U, in->count / 4U};
+}
 
 INLINE unsigned rows_for(enum type type, unsigned elements)
 {
     return elements * types[type].bits / 32;
 }
 
-INLINE struct fragments fragments_of(const struct warp *warp, const struct instr *in)
+INLINE struct fragments fragments_of(const struct warp *warp, const struct instr *in, struct form form)
 {
-    struct fragments f = {.d = list_of(warp, in), .halves = in->mode / 8, .depth = in->count / 4};
-    f.a = f.d + rows_for(in->type, 2 * f.halves);
-    f.b = f.a + rows_for(in->source_type, f.halves * f.depth);
-    f.c = f.b + rows_for(in->second_type, f.depth);
+    struct fragments f = {.d = list_of(warp, in)};
+    f.a = f.d + rows_for(form.d, 2 * form.halves);
+    f.b = f.a + rows_for(form.a, form.halves * form.depth);
+    f.c = f.b + rows_for(form.b, form.depth);
     return f;
 }
 
-/* Every element of one register, or of a pair for f64. Returns how many there are. */
-INLINE unsigned unpack(const struct warp *warp, const row_id *rows, enum type type, double to[][WARP_SIZE])
+/* Every element of one register, of which f64 has two rows. Returns how many there are. */
+INLINE unsigned unpack(const uint32_t *word, const uint32_t *high_word, enum type type, double to[][WARP_SIZE])
 {
-    const uint32_t *word = warp->rows[rows[0]].lane;
     switch (type) {
     case F16:
         FOR_ALL_LANES () {
@@ -52,7 +65,7 @@ INLINE unsigned unpack(const struct warp *warp, const row_id *rows, enum type ty
         return 1;
     case F64:
         FOR_ALL_LANES ()
-            to[0][lane] = f64_of(word[lane] | (uint64_t)warp->rows[rows[1]].lane[lane] << 32);
+            to[0][lane] = f64_of(word[lane] | (uint64_t)high_word[lane] << 32);
         return 1;
     default:
         for (unsigned i = 0, bits = types[type].bits; i < 32 / bits; i++)
@@ -63,81 +76,130 @@ INLINE unsigned unpack(const struct warp *warp, const row_id *rows, enum type ty
     }
 }
 
+/* Lane 4g + t goes to place 8t + g. */
+INLINE const uint32_t *by_columns(const uint32_t *word, struct row *to)
+{
+#pragma omp simd
+    for (int g = 0; g < 8; g++)
+        for (int t = 0; t < 4; t++)
+            to->lane[8 * t + g] = word[4 * g + t];
+    return to->lane;
+}
+
 /* `count` elements from every `stride`th register. */
 INLINE void unpack_all(const struct warp *warp, const row_id *rows, unsigned stride, enum type type, unsigned count,
-                       double to[][WARP_SIZE])
+                       bool transposed, double to[][WARP_SIZE])
 {
-    for (unsigned done = 0; done < count; rows += stride * (type == F64 ? 2 : 1))
-        done += unpack(warp, rows, type, to + done);
+    unsigned high = type == F64;
+    for (unsigned done = 0; done < count; rows += stride << high) {
+        const uint32_t *word = warp->rows[rows[0]].lane, *high_word = warp->rows[rows[high]].lane;
+        struct row moved[2];
+        done += unpack(transposed ? by_columns(word, &moved[0]) : word,
+                       transposed && high ? by_columns(high_word, &moved[1]) : high_word, type, to + done);
+    }
 }
 
 /* A row of D. The compiler cuts it to the width of the host's vectors. */
 typedef double octet __attribute__((vector_size(N * sizeof(double))));
 
-struct operands {
-    _Alignas(64) double a[2][MAX_DEPTH][WARP_SIZE];
-    octet b[MAX_DEPTH][4];
-    union {
-        octet rows[MAX_M];
-        double elements[2][2 * WARP_SIZE]; /* lane l has 2l and 2l + 1 */
-    } sum, error;
+union accumulators {
+    octet rows[MAX_M];
+    double elements[2][2 * WARP_SIZE]; /* lane l has 2l and 2l + 1 */
 };
 
-INLINE void load_operands(const struct warp *warp, const struct instr *in, const struct fragments *f,
-                          struct operands *x)
+struct operands {
+    _Alignas(64) double a[2][MAX_DEPTH][WARP_SIZE];
+    union {
+        octet rows[4 * MAX_DEPTH];
+        double elements[MAX_DEPTH][WARP_SIZE];
+    } b;
+    union accumulators c, d;
+};
+
+INLINE void load_operands(const struct warp *warp, struct form form, const struct fragments *f, struct operands *x)
 {
-    _Alignas(64) double b[MAX_DEPTH][WARP_SIZE], c[4][WARP_SIZE];
-    for (unsigned half = 0; half < f->halves; half++)
-        unpack_all(warp, f->a + half * (in->type == F64 ? 2 : 1), f->halves, in->source_type, f->depth, x->a[half]);
-    unpack_all(warp, f->b, 1, in->second_type, f->depth, b);
-    unpack_all(warp, f->c, 1, in->type, 2 * f->halves, c);
-    for (unsigned e = 0; e < f->depth; e++)
-        for (int n = 0; n < N; n++)
-            for (int t = 0; t < 4; t++)
-                ((double *)x->b[e])[N * t + n] = b[e][4 * n + t];
-    for (unsigned half = 0; half < f->halves; half++) {
+    _Alignas(64) double c[4][WARP_SIZE];
+    for (unsigned half = 0; half < form.halves; half++)
+        unpack_all(warp, f->a + half * (form.a == F64 ? 2 : 1), form.halves, form.a, form.depth, false, x->a[half]);
+    unpack_all(warp, f->b, 1, form.b, form.depth, true, x->b.elements);
+    unpack_all(warp, f->c, 1, form.d, 2 * form.halves, false, c);
+    for (unsigned half = 0; half < form.halves; half++) {
         FOR_ALL_LANES () {
-            x->sum.elements[half][2 * lane] = c[2 * half][lane];
-            x->sum.elements[half][2 * lane + 1] = c[2 * half + 1][lane];
+            x->c.elements[half][2 * lane] = c[2 * half][lane];
+            x->c.elements[half][2 * lane + 1] = c[2 * half + 1][lane];
         }
     }
 }
 
-/* Each product is exact in a double, and what each addition drops is kept in a second one: 106 bits in all. */
-INLINE void sum_products(const struct fragments *f, struct operands *x)
+/* Returns whether the host has rounded anything since the last call. No work on the operands moves across it. */
+INLINE bool take_inexact_flag(const struct operands *x)
 {
-    for (unsigned half = 0; half < f->halves; half++) {
-        octet sum[8], error[8] = {0};
-        memcpy(sum, &x->sum.rows[8 * half], sizeof sum);
-        for (unsigned e = 0; e < f->depth; e++) {
-            for (int t = 0; t < 4; t++) {
-                for (int g = 0; g < 8; g++) {
-                    octet product = x->a[half][e][4 * g + t] * x->b[e][t], next = sum[g] + product;
-                    error[g] += SUM_ERROR(sum[g], product, next);
-                    sum[g] = next;
-                }
+    __asm__ volatile("" : : "r"(x) : "memory");
+#ifdef __x86_64__ /* where fenv.h would also visit the slow x87 unit */
+    unsigned status = _mm_getcsr();
+    bool inexact = status & _MM_EXCEPT_INEXACT;
+    if (inexact)
+        _mm_setcsr(status & ~_MM_EXCEPT_INEXACT);
+#else
+    bool inexact = fetestexcept(FE_INEXACT);
+    feclearexcept(FE_INEXACT);
+#endif
+    __asm__ volatile("" : : "r"(x) : "memory");
+    return inexact;
+}
+
+/* Each product is exact in a double. With `error`, what each addition drops is kept there: 106 bits in all. */
+INLINE void sum_products(struct form form, struct operands *x, union accumulators *error)
+{
+    for (unsigned half = 0; half < form.halves; half++) {
+        octet sum[8], dropped[8] = {0};
+        for (int g = 0; g < 8; g++)
+            sum[g] = x->c.rows[8 * half + g];
+#pragma GCC unroll 4
+        for (unsigned k = 0; k < 4 * form.depth; k++) {
+            for (int g = 0; g < 8; g++) {
+                octet product = x->a[half][k / 4][4 * g + k % 4] * x->b.rows[k], next = sum[g] + product;
+                if (error)
+                    dropped[g] += SUM_ERROR(sum[g], product, next);
+                sum[g] = next;
             }
         }
-        memcpy(&x->sum.rows[8 * half], sum, sizeof sum);
-        memcpy(&x->error.rows[8 * half], error, sizeof error);
+        for (int g = 0; g < 8; g++) {
+            x->d.rows[8 * half + g] = sum[g];
+            if (error)
+                error->rows[8 * half + g] = dropped[g];
+        }
     }
 }
 
-INLINE void chain_products(const struct instr *in, struct operands *x)
+INLINE void chain_products(const struct instr *in, struct form form, struct operands *x)
 {
-    for (unsigned m = 0; m < in->mode; m++)
-        for (unsigned k = 0; k < in->count; k++)
-            for (int n = 0; n < N; n++) {
-                double a = x->a[m / 8][k / 4][m % 8 * 4 + k % 4], b = x->b[k / 4][k % 4][n], c = x->sum.rows[m][n];
-                x->sum.rows[m][n] =
-                    in->rounding == ROUND_NEAREST ? fma(a, b, c) : directed(ARITHMETIC_FMA, in->rounding, a, b, c);
-            }
+    x->d = x->c;
+    for (unsigned k = 0; k < 4 * form.depth; k++) {
+        for (unsigned m = 0; m < 8 * form.halves; m++) {
+            double a = x->a[m / 8][k / 4][m % 8 * 4 + k % 4], *sum = &x->d.elements[m / 8][m % 8 * N];
+            const octet b = x->b.rows[k];
+            for (int n = 0; n < N; n++)
+                sum[n] = in->rounding == ROUND_NEAREST ? fma(a, b[n], sum[n])
+                                                       : directed(ARITHMETIC_FMA, in->rounding, a, b[n], sum[n]);
+        }
+    }
 }
 
 /* An infinite sum leaves NaN as its error. */
 INLINE double total_of(double sum, double error)
 {
     return sticky_sum(sum, isnan(error) ? 0 : error);
+}
+
+/* For the rare operands whose sum does not fit one double. */
+VECTORISED static void sum_carefully(struct form form, struct operands *x)
+{
+    union accumulators error;
+    sum_products(form, x, &error);
+    for (unsigned half = 0; half < form.halves; half++)
+        for (int i = 0; i < 2 * WARP_SIZE; i++)
+            x->d.elements[half][i] = total_of(x->d.elements[half][i], error.elements[half][i]);
 }
 
 /* Towards zero, except that overflow still gives infinity. */
@@ -171,15 +233,16 @@ static void store_element(struct warp *warp, const struct instr *in, const row_i
     }
 }
 
-INLINE void store_sums(struct warp *warp, const struct instr *in, const struct fragments *f, const struct operands *x)
+INLINE void store_sums(struct warp *warp, const struct instr *in, struct form form, const row_id *rows,
+                       const struct operands *x)
 {
-    for (unsigned half = 0; half < f->halves; half++) {
-        const double *sum = x->sum.elements[half], *error = x->error.elements[half];
-        if (in->type == F32) {
-            uint32_t bits[2 * WARP_SIZE], *even = warp->rows[f->d[2 * half]].lane,
-                                          *odd = warp->rows[f->d[2 * half + 1]].lane;
+    for (unsigned half = 0; half < form.halves; half++) {
+        const double *sum = x->d.elements[half];
+        if (form.d == F32) {
+            uint32_t bits[2 * WARP_SIZE], *even = warp->rows[rows[2 * half]].lane,
+                                          *odd = warp->rows[rows[2 * half + 1]].lane;
             for (int i = 0; i < 2 * WARP_SIZE; i++)
-                bits[i] = truncate_to_f32(total_of(sum[i], error[i]));
+                bits[i] = truncate_to_f32(sum[i]);
             FOR_ALL_LANES () {
                 even[lane] = bits[2 * lane];
                 odd[lane] = bits[2 * lane + 1];
@@ -187,8 +250,8 @@ INLINE void store_sums(struct warp *warp, const struct instr *in, const struct f
             continue;
         }
         for (unsigned i = 0; i < 2 * WARP_SIZE; i++)
-            store_element(warp, in, f->d, 2 * half + i % 2, i / 2,
-                          in->type == F64 ? bits_of_f64(sum[i]) : truncate_to(in, total_of(sum[i], error[i])));
+            store_element(warp, in, rows, 2 * half + i % 2, i / 2,
+                          form.d == F64 ? bits_of_f64(sum[i]) : truncate_to(in, sum[i]));
     }
 }
 
@@ -197,7 +260,7 @@ static void spread_taint(struct warp *warp, const struct instr *in, const struct
 {
     lane_mask junk_a[2] = {0, 0}, junk_b = 0, spoiled[4] = {0};
     for (unsigned i = 0; i < f->b - f->a; i++)
-        junk_a[i / (in->type == F64 ? 2 : 1) % f->halves] |= either_half(warp->taint[f->a[i]]);
+        junk_a[i / (in->type == F64 ? 2 : 1) % form_of(in).halves] |= either_half(warp->taint[f->a[i]]);
     for (unsigned i = 0; i < f->c - f->b; i++)
         junk_b |= either_half(warp->taint[f->b[i]]);
     for (unsigned g = 0; g < 8; g++)
@@ -213,23 +276,44 @@ static void spread_taint(struct warp *warp, const struct instr *in, const struct
         warp->taint[f->d[i]] = taint[i];
 }
 
-VECTORISED static void multiply(struct warp *warp, const struct instr *in, lane_mask lanes)
+INLINE void multiply_as(struct warp *warp, const struct instr *in, struct form form)
 {
-    (void)lanes;
-    const struct fragments f = fragments_of(warp, in);
+    const struct fragments f = fragments_of(warp, in, form);
     struct operands x;
-    load_operands(warp, in, &f, &x);
-    if (in->type == F64)
-        chain_products(in, &x);
-    else
-        sum_products(&f, &x);
-    store_sums(warp, in, &f, &x);
+    load_operands(warp, form, &f, &x);
+    if (form.d == F64) {
+        chain_products(in, form, &x);
+    } else {
+        take_inexact_flag(&x);
+        sum_products(form, &x, NULL);
+        if (take_inexact_flag(&x))
+            sum_carefully(form_of(in), &x);
+    }
+    store_sums(warp, in, form, f.d, &x);
 
     taint_mask junk = 0;
     for (const row_id *row = f.d; row < f.c + (f.a - f.d); row++)
         junk |= warp->taint[*row];
     if (junk)
         spread_taint(warp, in, &f);
+}
+
+/* The same code for any form, and again with the common ones as constants. */
+#define MULTIPLY_AS(name, ...)                                                              \
+    VECTORISED static void name(struct warp *warp, const struct instr *in, lane_mask lanes) \
+    {                                                                                       \
+        (void)lanes;                                                                        \
+        multiply_as(warp, in, __VA_ARGS__);                                                 \
+    }
+MULTIPLY_AS(multiply, form_of(in))
+MULTIPLY_AS(multiply_f16, (struct form){F32, F16, F16, 2, 4})
+MULTIPLY_AS(multiply_bf16, (struct form){F32, BF16, BF16, 2, 4})
+
+static effect_fn *multiplier_for(const struct instr *in)
+{
+    if (in->type != F32 || in->count != 16)
+        return multiply;
+    return in->source_type == F16 ? multiply_f16 : in->source_type == BF16 ? multiply_bf16 : multiply;
 }
 
 /* Volta's m8n8k4 is four products at once, each by lanes 4q to 4q + 3 and those 16 above. mode holds these flags. */
@@ -258,8 +342,8 @@ static void multiply_volta(struct warp *warp, const struct instr *in, lane_mask 
 {
     const row_id *d = list_of(warp, in), *a = d + rows_for(in->type, 8), *c = a + 4;
     double factors[8][WARP_SIZE], addends[8][WARP_SIZE], accumulators[4][8][8];
-    unpack_all(warp, a, 1, F16, 8, factors);
-    unpack_all(warp, c, 1, in->second_type, 8, addends);
+    unpack_all(warp, a, 1, F16, 8, false, factors);
+    unpack_all(warp, c, 1, in->second_type, 8, false, addends);
     lane_mask junk = 0, spoiled = 0;
     for (const row_id *row = a; row < c + rows_for(in->second_type, 8); row++)
         junk |= either_half(warp->taint[*row]);
@@ -342,6 +426,7 @@ void decode_mma(struct decoder *d, int variant)
         reject(d, "has no such form");
     } else {
         need_sm(d, first_sm_with(&in, addend));
+        in.effect = multiplier_for(&in);
     }
     if (in.type == S32)
         in.flags |= take_flag(d, "satfinite", FLAG_SATFINITE);

@@ -8,8 +8,7 @@ enum { ROUNDS_BETWEEN_SAMPLES = 256, INSTRUCTIONS_WORTH_A_THREAD = 10000 };
 
 void *allocate_rows(size_t bytes)
 {
-    void *memory = aligned_alloc(_Alignof(struct row), align_up(MAX(bytes, 1), _Alignof(struct row)));
-    return memory ? memory : reallocate(NULL, SIZE_MAX / 2); /* which reports the failure */
+    return need_memory(aligned_alloc(_Alignof(struct row), align_up(MAX(bytes, 1), _Alignof(struct row))), bytes);
 }
 
 static uint32_t along_axis(uint64_t index, const uint32_t shape[3], unsigned axis)
@@ -175,10 +174,10 @@ static void watch_for_endless_loop(struct block *block, struct loop_watch *watch
         watch->laps_alone = block->launch->workers_advancing ? 0 : watch->laps_alone + 1;
         if (watch->laps_alone < 3)
             return;
-        const struct warp *warp = block->warps;
-        while (!warp->live || (warp->waiting_at && warp < block->warps + block->launch->warp_count - 1 &&
-                               block->live_warps >> warp->index >> 1))
-            warp++;
+        const struct warp *warp = &block->warps[__builtin_ctz(block->live_warps)];
+        for (const struct warp *other = warp; other < block->warps + block->launch->warp_count; other++)
+            if (other->live && !other->waiting_at)
+                warp = other;
         fault(warp, &block->kernel->code[warp->paths[0].step], first_lane(warp->paths[0].lanes),
               CUDA_ERROR_LAUNCH_TIMEOUT,
               "deadlock: this loop repeats with nothing changing, and no running thread can end it");
@@ -190,13 +189,12 @@ static void watch_for_endless_loop(struct block *block, struct loop_watch *watch
     }
 }
 
-static void recruit_if_worthwhile(struct block *block)
+uint64_t instructions_run(const struct block *block)
 {
     uint64_t instructions = 0;
     for (int i = 0; i < KILN_SIM_CLASS_COUNT; i++)
         instructions += block->instructions[i];
-    if (instructions > INSTRUCTIONS_WORTH_A_THREAD)
-        launch_recruit(block->launch);
+    return instructions;
 }
 
 /* Gives every warp that can run one turn, in a fresh random order. */
@@ -230,8 +228,9 @@ void block_run(struct block *block, uint64_t index)
     struct loop_watch watch = {0};
     for (uint64_t round = 1; block->live_warps && !block->launch->failed; round++) {
         run_round(block);
-        if (block->is_first_worker && !block->launch->recruited)
-            recruit_if_worthwhile(block);
+        if (block->is_first_worker && !block->launch->recruited &&
+            instructions_run(block) > INSTRUCTIONS_WORTH_A_THREAD)
+            launch_recruit(block->launch);
         if (round % ROUNDS_BETWEEN_SAMPLES == 0 && block->live_warps)
             watch_for_endless_loop(block, &watch);
     }

@@ -117,10 +117,27 @@ INLINE void read_lane(struct warp *warp, struct access *access, unsigned lane, s
         check_read(warp, access, lane, window, size);
 }
 
+INLINE bool all_plain(const struct access *access, const struct window *window, unsigned size)
+{
+    uint64_t starts = window->plain_size - MIN(window->plain_size, size - 1);
+    lane_mask others = 0;
+    for (int lane = 0; lane < WARP_SIZE; lane++)
+        others |= (uint32_t)(access->address[lane] - window->address >= starts) << lane;
+    for (int lane = 0; access->lengths && lane < WARP_SIZE; lane++)
+        others |= (uint32_t)(access->lengths[lane] != size) << lane;
+    return !(others & access->lanes);
+}
+
 INLINE void read_lanes(struct warp *warp, struct access *access, unsigned size)
 {
-    struct window window = {0};
     const uint32_t *lengths = access->lengths;
+    unsigned first = first_lane(access->lanes);
+    struct window window = window_onto(warp, reach(warp, access, first, lengths ? lengths[first] : size, "reads"));
+    if (all_plain(access, &window, size)) {
+        FOR_LANES (access->lanes)
+            memcpy(lane_bytes(access, size, lane), window.data + (access->address[lane] - window.address), size);
+        return;
+    }
     FOR_LANES (access->lanes) {
         uint8_t *to = lane_bytes(access, size, lane);
         if (lengths && lengths[lane] < size)
@@ -156,7 +173,7 @@ INLINE void write_lanes(struct warp *warp, struct access *access, unsigned size)
         if (!holds(window.size, access->address[lane] - window.address, size)) {
             window = window_onto(warp, reach(warp, access, lane, size, "writes"));
             if (window.allocation->last_launch != block->launch->first_writer)
-                window.allocation->last_launch = block->launch->first_writer;
+                heap_note_write(window.allocation, block->launch->first_writer);
         }
         const struct allocation *allocation = window.allocation;
         uint64_t offset = access->address[lane] - window.address;

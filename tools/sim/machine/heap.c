@@ -14,6 +14,7 @@
 static struct allocation *allocations; /* indexed by slot, from SPACE_GLOBAL on */
 static size_t allocation_count;
 static uint32_t next_writer = 1;
+static _Atomic(struct allocation *) written;
 
 /* The data, the defined flags and the writers share one mapping, in the ratio 1 : 1 : 2. */
 static uint64_t quarter_of(uint64_t size)
@@ -29,6 +30,7 @@ uint64_t heap_allocate(const void *context, uint64_t size, bool is_variable)
     uint8_t *data = mmap(NULL, 4 * quarter, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (data == MAP_FAILED)
         return 0;
+    madvise(data, 4 * quarter, MADV_NOHUGEPAGE); /* which would undo the sparseness */
     struct allocation allocation = {.address = (slot << SLOT_BITS) + START_IN_SLOT,
                                     .size = size,
                                     .context = context,
@@ -51,13 +53,6 @@ void heap_free_all(const void *context)
     for (size_t i = 0; i < allocation_count; i++)
         if (allocations[i].context == context)
             heap_free(&allocations[i]);
-}
-
-__attribute__((destructor)) static void forget_allocations(void)
-{
-    free(allocations);
-    allocations = NULL;
-    allocation_count = 0;
 }
 
 struct allocation *heap_find(uint64_t address)
@@ -112,6 +107,23 @@ uint32_t heap_reserve_writers(uint64_t count)
     uint32_t first = next_writer;
     next_writer += (uint32_t)MIN(count, limit - first);
     return first;
+}
+
+void heap_note_write(struct allocation *allocation, uint32_t first_writer)
+{
+    if (atomic_exchange(&allocation->last_launch, first_writer) != first_writer)
+        allocation->next_written = atomic_exchange(&written, allocation);
+}
+
+/* A longer prefix spares the next kernel a look at the flags of every byte that it reads. */
+void heap_end_launch(void)
+{
+    for (struct allocation *allocation = atomic_exchange(&written, NULL); allocation;
+         allocation = allocation->next_written) {
+        const uint8_t *gap =
+            memchr(allocation->defined + allocation->defined_prefix, 0, allocation->size - allocation->defined_prefix);
+        allocation->defined_prefix = gap ? (uint64_t)(gap - allocation->defined) : allocation->size;
+    }
 }
 
 static bool is_defined(const struct allocation *allocation, uint64_t offset)

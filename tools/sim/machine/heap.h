@@ -10,12 +10,13 @@ struct allocation {
     uint64_t address, size;
     const void *context; /* NULL once freed */
     uint8_t *data;
-    uint64_t defined_prefix;      /* this many bytes at the start have all been written */
-    uint8_t *defined;             /* for each byte after those, whether it has */
-    uint32_t *writers;            /* for each two bytes, the last block to write them */
-    _Atomic uint32_t last_launch; /* first_writer of the last launch that wrote here */
-    bool was_written;             /* other than by last_launch */
-    bool is_variable;             /* belongs to a module */
+    uint64_t defined_prefix;         /* this many bytes at the start have all been written */
+    uint8_t *defined;                /* for each byte after those, whether it has */
+    uint32_t *writers;               /* for each two bytes, the last block to write them */
+    _Atomic uint32_t last_launch;    /* first_writer of the last launch that wrote here */
+    struct allocation *next_written; /* by the running launch */
+    bool was_written;                /* other than by last_launch */
+    bool is_variable;                /* belongs to a module */
 };
 
 enum { WRITER_BITS = 30 };
@@ -37,6 +38,10 @@ struct heap_usage heap_usage(const void *context); /* without modules' variables
 
 /* The first of count unused writer numbers. */
 uint32_t heap_reserve_writers(uint64_t count);
+
+/* Any worker may note that its launch writes an allocation. Once all have ended, heap_end_launch takes stock. */
+void heap_note_write(struct allocation *allocation, uint32_t first_writer);
+void heap_end_launch(void);
 
 /* Copies for the host. Bytes that were never written read as poison. */
 void heap_read(const struct allocation *allocation, uint64_t address, void *to, uint64_t size);

@@ -147,6 +147,7 @@ CUresult launch_run(const struct launch_request *request, kiln_sim_counters *cou
     for (unsigned i = 0; i < launch.helper_count; i++)
         pthread_join(launch.helpers[i], NULL);
     fesetenv(&callers);
+    heap_end_launch();
 
     if (counters->bank_conflicts)
         counters->most_conflict_line = most_conflict_line(&launch);

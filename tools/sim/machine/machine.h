@@ -134,7 +134,8 @@ void unlock_launch(struct block *block);
 struct block *block_create(struct launch *launch);
 void block_run(struct block *block, uint64_t index);
 void block_destroy(struct block *block);
-void *allocate_rows(size_t bytes); /* aligned for struct row, and not zeroed */
+uint64_t instructions_run(const struct block *block); /* by this worker, in this launch */
+void *allocate_rows(size_t bytes);                    /* aligned for struct row, and not zeroed */
 
 /* barrier.c */
 void barrier_arrive(struct warp *warp, const struct instr *in, unsigned id, uint32_t threads, bool wait,

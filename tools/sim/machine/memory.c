@@ -98,6 +98,7 @@ static void access_any_space(struct warp *warp, struct access *access, bool is_w
         access->lanes = lanes_in[space];
         FOR_LANES (access->lanes)
             access->address[lane] -= window_of(space);
+
         if (access->lanes)
             access_space(warp, access, space, is_write);
         FOR_LANES (access->lanes)

@@ -67,6 +67,23 @@ static void split(const struct shared_memory *shared, uint32_t address, unsigned
     chunk->grain = size;
 }
 
+INLINE bool is_settled(stamp access, stamp settled)
+{
+    return (access < settled) & !(access & IN_FLIGHT);
+}
+
+/* Makes one cell again of a chunk whose accesses all lie behind a barrier. */
+static void join_if_settled(const struct shared_memory *shared, uint32_t start, stamp settled)
+{
+    struct chunk *chunk = &shared->chunks[start / CHUNK];
+    for (unsigned at = 0; at < CHUNK; at += chunk->grain) {
+        const struct cell *cell = cell_at(shared, start + at);
+        if (!is_settled(cell->write, settled) || cell->read >= settled)
+            return;
+    }
+    chunk->grain = CHUNK;
+}
+
 INLINE struct chunk *chunk_for(const struct shared_memory *shared, uint32_t address, unsigned size)
 {
     struct chunk *chunk = &shared->chunks[address / CHUNK];
@@ -78,12 +95,15 @@ INLINE struct chunk *chunk_for(const struct shared_memory *shared, uint32_t addr
 INLINE void check_bounds(const struct warp *warp, const struct access *access, const char *verb)
 {
     const struct shared_memory *shared = &warp->block->shared;
+    uint32_t static_size = shared->static_end - SHARED_START, dynamic_size = shared->end - shared->dynamic_start;
+    uint32_t static_starts = static_size - MIN(static_size, access->size - 1),
+             dynamic_starts = dynamic_size - MIN(dynamic_size, access->size - 1);
     lane_mask outside = 0;
     for (int lane = 0; lane < WARP_SIZE; lane++) {
-        uint64_t start = access->address[lane], end = start + access->size;
-        uint32_t inside = ((start >= SHARED_START) & (end <= shared->static_end)) |
-                          ((start >= shared->dynamic_start) & (end <= shared->end));
-        outside |= (inside ^ 1) << lane;
+        uint32_t start = (uint32_t)access->address[lane];
+        outside |=
+            (uint32_t)((start - SHARED_START >= static_starts) & (start - shared->dynamic_start >= dynamic_starts))
+            << lane;
     }
     outside &= access->lanes;
     if (!outside)
@@ -140,27 +160,52 @@ static void need_order(const struct warp *warp, const struct access *access, sta
           earlier_verb, line);
 }
 
+/* What a warp's read compares its cells with. */
+struct reading {
+    stamp now, settled, warp_synced;
+};
+
+INLINE void note_read(const struct warp *warp, const struct access *access, const struct reading *reading,
+                      struct cell *cell, unsigned lane)
+{
+    stamp mine = reading->now | lane, last = cell->read;
+    if (__builtin_expect(!is_settled(cell->write, reading->settled), false))
+        need_order(warp, access, cell->write, mine, "wrote", "reads");
+    if ((last ^ mine) & WARP_MASK)
+        cell->other_read = last;
+    else if (last >= reading->warp_synced && ((last ^ mine) & (LANE_MASK | SEVERAL_LANES)))
+        mine |= SEVERAL_LANES;
+    cell->read = mine;
+}
+
+/* For a chunk that has junk, or cells of another size than the access. */
+static void note_uneven_read(const struct warp *warp, struct access *access, const struct reading *reading,
+                             unsigned lane)
+{
+    const struct shared_memory *shared = &warp->block->shared;
+    uint32_t address = (uint32_t)access->address[lane];
+    const struct chunk *chunk = chunk_for(shared, address, access->size);
+    if (access->size == CHUNK)
+        join_if_settled(shared, address, reading->settled);
+    for (unsigned at = 0; at < access->size; at += chunk->grain)
+        note_read(warp, access, reading, cell_at(shared, address + at), lane);
+    mark_junk(access, lane, chunk->junk >> address % CHUNK & low_bits(access->size));
+}
+
 INLINE void read_lanes(struct warp *warp, struct access *access, unsigned size)
 {
     const struct shared_memory shared = warp->block->shared;
-    const stamp settled = (stamp)warp->block->settled << 32, now = stamp_now(warp, access);
-    const stamp warp_synced = MAX(settled, (stamp)warp->clock.seen[warp->index] << 32);
+    const stamp settled = (stamp)warp->block->settled << 32;
+    const struct reading reading = {stamp_now(warp, access), settled,
+                                    MAX(settled, (stamp)warp->clock.seen[warp->index] << 32)};
     FOR_LANES (access->lanes) {
-        uint32_t address = (uint32_t)access->address[lane];
-        const struct chunk chunk = *chunk_for(&shared, address, size);
-        for (unsigned at = 0; at < size; at += chunk.grain) {
-            struct cell *cell = cell_at(&shared, address + at);
-            stamp mine = now | lane, last = cell->read;
-            if (cell->write >= settled || (cell->write & IN_FLIGHT))
-                need_order(warp, access, cell->write, mine, "wrote", "reads");
-            if ((last ^ mine) & WARP_MASK)
-                cell->other_read = last;
-            else if (last >= warp_synced && ((last ^ mine) & (LANE_MASK | SEVERAL_LANES)))
-                mine |= SEVERAL_LANES;
-            cell->read = mine;
-        }
+        uint32_t address = (uint32_t)access->address[lane] & -size;
+        const struct chunk chunk = shared.chunks[address / CHUNK];
+        if (__builtin_expect(chunk.grain == size && !chunk.junk, true))
+            note_read(warp, access, &reading, cell_at(&shared, address), lane);
+        else
+            note_uneven_read(warp, access, &(struct reading){reading.now, settled, reading.warp_synced}, lane);
         memcpy(lane_bytes(access, size, lane), shared.data + address, size);
-        mark_junk(access, lane, chunk.junk >> address % CHUNK & low_bits(size));
     }
 }
 
@@ -200,8 +245,7 @@ INLINE void write_lanes(struct warp *warp, struct access *access, unsigned size)
                 need_order(warp, access, cell->read, mine, "read", verb);
                 need_order(warp, access, cell->other_read, mine, "read", verb);
             }
-            if ((cell->write >= settled || (cell->write & IN_FLIGHT)) &&
-                !changes_nothing(&shared, access, lane, at, grain))
+            if (!is_settled(cell->write, settled) && !changes_nothing(&shared, access, lane, at, grain))
                 need_order(warp, access, cell->write, mine, "wrote", verb);
             cell->write = mine;
         }

@@ -44,7 +44,8 @@ static inline uint64_t window_of(enum space space)
 static inline enum space space_of(uint64_t generic_address)
 {
     uint64_t slot = generic_address >> SLOT_BITS;
-    return slot > SPACE_GENERIC && slot < SPACE_GLOBAL ? (enum space)slot : SPACE_GLOBAL;
+    bool in_window = slot > SPACE_GENERIC && slot < SPACE_GLOBAL && generic_address - (slot << SLOT_BITS) <= UINT32_MAX;
+    return in_window ? (enum space)slot : SPACE_GLOBAL;
 }
 
 enum __attribute__((packed)) step {

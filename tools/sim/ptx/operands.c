@@ -163,6 +163,8 @@ static struct value special_register(struct decoder *d, struct word name)
         {"%dynamic_smem_size", INPUT_DYNAMIC_SIZE, 0, false},
         {"%total_smem_size", INPUT_TOTAL_SHARED, 0, false},
     };
+    if (word_is(name, "%clock") || word_is(name, "%clock64") || word_is(name, "%globaltimer"))
+        return emit_clock(d);
     unsigned axis = (unsigned)(name.text[name.length - 1] - 'x');
     bool has_axis = name.length > 2 && name.text[name.length - 2] == '.' && axis < 3;
     struct word stem = {name.text, name.length - (has_axis ? 2 : 0)};
@@ -192,7 +194,8 @@ static struct value named_value(struct decoder *d, enum type type, bool is_desti
         reject(d, "writes '%.*s', which is no register", WORD_ARGS(name));
     if (symbol && symbol->kind == SYMBOL_VARIABLE)
         return variable_address(d, symbol, read_offset(d));
-    return special_register(d, name);
+    struct value special = special_register(d, name);
+    return types[type].bits == 64 ? special : narrow(special.low);
 }
 
 struct value parse_value(struct decoder *d, enum type type, bool is_destination)

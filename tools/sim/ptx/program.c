@@ -49,8 +49,26 @@ struct variable read_declarator(struct lexer *lexer, struct variable attributes)
     return attributes;
 }
 
-static void read_initial_value(struct lexer *lexer, struct variable *variable)
+/* Reads `name` or `generic(name)` and returns the offset after it. */
+static uint64_t read_relocation(struct program *program, struct lexer *lexer, uint32_t offset)
 {
+    bool generic = accept(lexer, "generic") && accept(lexer, "(");
+    struct word name = expect_name(lexer);
+    struct relocation relocation = {program->variable_count - 1, 0, offset};
+    while (relocation.target < program->variable_count && !same_word(program->variables[relocation.target].name, name))
+        relocation.target++;
+    if (relocation.target == program->variable_count || program->variables[relocation.target].space != SPACE_GLOBAL)
+        syntax_error(lexer, "'%.*s' is no global variable declared above", WORD_ARGS(name));
+    APPEND(program->relocations, program->relocation_count, relocation);
+    if (generic)
+        expect(lexer, ")");
+    return accept(lexer, "+") ? expect_literal(lexer).bits : 0;
+}
+
+/* Of the last variable. */
+static void read_initial_value(struct program *program, struct lexer *lexer)
+{
+    struct variable *variable = &program->variables[program->variable_count - 1];
     uint32_t element = (types[variable->type].bits + 7) / 8, filled = 0;
     if (variable->size > MAX_INITIAL_BYTES)
         syntax_error(lexer, "an initialised variable holds at most %d bytes", MAX_INITIAL_BYTES);
@@ -59,7 +77,9 @@ static void read_initial_value(struct lexer *lexer, struct variable *variable)
     do {
         while (accept(lexer, "{")) {
         }
-        uint64_t bits = literal_bits(lexer, expect_literal(lexer), variable->type);
+        bool is_address = lexer->token == TOKEN_NAME && element == sizeof(uint64_t);
+        uint64_t bits = is_address ? read_relocation(program, lexer, filled)
+                                   : literal_bits(lexer, expect_literal(lexer), variable->type);
         if (open_length) {
             variable->initial = grow(variable->initial, filled / element, element);
             variable->size += element;
@@ -80,7 +100,7 @@ static void read_variables(struct program *program, struct lexer *lexer, enum sp
         struct variable variable = read_declarator(lexer, attributes);
         APPEND(program->variables, program->variable_count, variable);
         if (space == SPACE_GLOBAL && accept(lexer, "="))
-            read_initial_value(lexer, &program->variables[program->variable_count - 1]);
+            read_initial_value(program, lexer);
     } while (accept(lexer, ","));
     expect(lexer, ";");
 }
@@ -167,6 +187,7 @@ void program_free(struct program *program)
         free(program->variables[i].initial);
     free(program->variables);
     free(program->routines);
+    free(program->relocations);
     free(program->text);
     free(program->file);
 }

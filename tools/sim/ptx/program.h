@@ -14,6 +14,12 @@ struct variable {
     uint64_t address;         /* of a global variable; whoever loads the program sets it */
 };
 
+/* An initial value that is the address of a variable, to be added once that is known. */
+struct relocation {
+    size_t holder, target; /* variables */
+    uint32_t offset;
+};
+
 struct routine {
     struct word name;
     bool is_entry;
@@ -27,7 +33,8 @@ struct program {
     char sm_suffix; /* 'a', 'f' or zero */
     struct variable *variables;
     struct routine *routines;
-    size_t variable_count, routine_count;
+    struct relocation *relocations;
+    size_t variable_count, routine_count, relocation_count;
 };
 
 /* Takes over text and file. Whatever the result, program_free releases the program. */
