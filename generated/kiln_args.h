@@ -66,6 +66,54 @@ static_assert(offsetof(kiln_activation_args, y_row_bytes) == 136, "layout");
 static_assert(offsetof(kiln_activation_args, short_columns) == 144, "layout");
 #endif
 
+#ifndef KILN_WALK_ARGS
+#define KILN_WALK_ARGS
+typedef struct kiln_walk_args {
+    uint32_t count;
+    uint32_t axes;
+    uint32_t run;
+    kiln_divisor extent[6];
+    const void *y;
+    const void *x;
+    const void *z;
+    uint64_t y_bytes[6];
+    uint64_t x_bytes[6];
+    uint64_t z_bytes[6];
+} kiln_walk_args;
+static_assert(offsetof(kiln_walk_args, count) == 0, "layout");
+static_assert(offsetof(kiln_walk_args, axes) == 4, "layout");
+static_assert(offsetof(kiln_walk_args, run) == 8, "layout");
+static_assert(offsetof(kiln_walk_args, extent) == 12, "layout");
+static_assert(offsetof(kiln_walk_args, y) == 88, "layout");
+static_assert(offsetof(kiln_walk_args, x) == 96, "layout");
+static_assert(offsetof(kiln_walk_args, z) == 104, "layout");
+static_assert(offsetof(kiln_walk_args, y_bytes) == 112, "layout");
+static_assert(offsetof(kiln_walk_args, x_bytes) == 160, "layout");
+static_assert(offsetof(kiln_walk_args, z_bytes) == 208, "layout");
+#endif
+
+#ifndef KILN_BINARY_ARGS
+#define KILN_BINARY_ARGS
+typedef struct kiln_binary_args {
+    kiln_launch_args launch;
+    kiln_walk_args walk;
+    uint32_t multiplies;
+} kiln_binary_args;
+static_assert(offsetof(kiln_binary_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_binary_args, walk) == 88, "layout");
+static_assert(offsetof(kiln_binary_args, multiplies) == 344, "layout");
+#endif
+
+#ifndef KILN_CAST_ARGS
+#define KILN_CAST_ARGS
+typedef struct kiln_cast_args {
+    kiln_launch_args launch;
+    kiln_walk_args walk;
+} kiln_cast_args;
+static_assert(offsetof(kiln_cast_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_cast_args, walk) == 88, "layout");
+#endif
+
 #ifndef KILN_CHANNEL_ARGS
 #define KILN_CHANNEL_ARGS
 typedef struct kiln_channel_args {
@@ -218,6 +266,74 @@ static_assert(offsetof(kiln_conv_args, channel) == 384, "layout");
 static_assert(offsetof(kiln_conv_args, output) == 432, "layout");
 #endif
 
+#ifndef KILN_EMBEDDING_ARGS
+#define KILN_EMBEDDING_ARGS
+typedef struct kiln_embedding_args {
+    kiln_launch_args launch;
+    kiln_walk_args walk;
+    uint64_t w_row_bytes;
+    uint32_t vocabulary;
+} kiln_embedding_args;
+static_assert(offsetof(kiln_embedding_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_embedding_args, walk) == 88, "layout");
+static_assert(offsetof(kiln_embedding_args, w_row_bytes) == 344, "layout");
+static_assert(offsetof(kiln_embedding_args, vocabulary) == 352, "layout");
+#endif
+
+#ifndef KILN_HEADS_ARGS
+#define KILN_HEADS_ARGS
+typedef struct kiln_heads_args {
+    kiln_launch_args launch;
+    kiln_walk_args walk;
+} kiln_heads_args;
+static_assert(offsetof(kiln_heads_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_heads_args, walk) == 88, "layout");
+#endif
+
+#ifndef KILN_PERMUTE_ARGS
+#define KILN_PERMUTE_ARGS
+typedef struct kiln_permute_args {
+    kiln_launch_args launch;
+    kiln_walk_args walk;
+    uint32_t matrix_elements;
+    uint32_t matrices;
+    uint32_t tile_alignment;
+    kiln_divisor side[2];
+    uint32_t tiles[2];
+    uint32_t slot_pitch[2];
+} kiln_permute_args;
+static_assert(offsetof(kiln_permute_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_permute_args, walk) == 88, "layout");
+static_assert(offsetof(kiln_permute_args, matrix_elements) == 344, "layout");
+static_assert(offsetof(kiln_permute_args, matrices) == 348, "layout");
+static_assert(offsetof(kiln_permute_args, tile_alignment) == 352, "layout");
+static_assert(offsetof(kiln_permute_args, side) == 356, "layout");
+static_assert(offsetof(kiln_permute_args, tiles) == 380, "layout");
+static_assert(offsetof(kiln_permute_args, slot_pitch) == 388, "layout");
+#endif
+
+#ifndef KILN_POOL_ARGS
+#define KILN_POOL_ARGS
+typedef struct kiln_pool_args {
+    kiln_launch_args launch;
+    uint32_t count;
+    kiln_divisor columns;
+    const void *y;
+    uint64_t y_row_bytes;
+    uint32_t y_alignment;
+    uint32_t least_taps;
+    kiln_window_args window;
+} kiln_pool_args;
+static_assert(offsetof(kiln_pool_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_pool_args, count) == 88, "layout");
+static_assert(offsetof(kiln_pool_args, columns) == 92, "layout");
+static_assert(offsetof(kiln_pool_args, y) == 104, "layout");
+static_assert(offsetof(kiln_pool_args, y_row_bytes) == 112, "layout");
+static_assert(offsetof(kiln_pool_args, y_alignment) == 120, "layout");
+static_assert(offsetof(kiln_pool_args, least_taps) == 124, "layout");
+static_assert(offsetof(kiln_pool_args, window) == 128, "layout");
+#endif
+
 #ifndef KILN_SEPARABLE_ARGS
 #define KILN_SEPARABLE_ARGS
 typedef struct kiln_separable_args {
@@ -248,6 +364,22 @@ static_assert(offsetof(kiln_separable_args, window) == 136, "layout");
 static_assert(offsetof(kiln_separable_args, depthwise_channel) == 320, "layout");
 static_assert(offsetof(kiln_separable_args, channel) == 368, "layout");
 static_assert(offsetof(kiln_separable_args, output) == 416, "layout");
+#endif
+
+#ifndef KILN_UPSAMPLE_ARGS
+#define KILN_UPSAMPLE_ARGS
+typedef struct kiln_upsample_args {
+    kiln_launch_args launch;
+    kiln_walk_args walk;
+    kiln_divisor spread;
+    uint32_t copies[3];
+    uint64_t copy_bytes[3];
+} kiln_upsample_args;
+static_assert(offsetof(kiln_upsample_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_upsample_args, walk) == 88, "layout");
+static_assert(offsetof(kiln_upsample_args, spread) == 344, "layout");
+static_assert(offsetof(kiln_upsample_args, copies) == 356, "layout");
+static_assert(offsetof(kiln_upsample_args, copy_bytes) == 368, "layout");
 #endif
 
 #endif

@@ -9,6 +9,13 @@
     X(KILN_OP_LINEAR, linear)       \
     X(KILN_OP_CONV, conv)           \
     X(KILN_OP_SEPARABLE, separable) \
+    X(KILN_OP_HEADS, heads)         \
+    X(KILN_OP_POOL, pool)           \
+    X(KILN_OP_BINARY, binary)       \
+    X(KILN_OP_PERMUTE, permute)     \
+    X(KILN_OP_UPSAMPLE, upsample)   \
+    X(KILN_OP_EMBEDDING, embedding) \
+    X(KILN_OP_CAST, cast)           \
     X(KILN_OP_MATMUL, matmul)
 
 /* Checks the descriptor, fills the kernel's argument block, and submits it. */

@@ -1,0 +1,47 @@
+#include <math.h>
+
+#include "harness/trial.h"
+
+/* Random values, special ones, and those on and just beside the ties of y's precision, where rounding twice errs. */
+static void check(struct trial *t, kiln_dtype to, int64_t rows, int64_t columns)
+{
+    const kiln_dtype from = t->dtype;
+    kiln_cast_desc d = kiln_cast_defaults();
+    d.rows = rows;
+    d.columns = columns;
+    struct tensor *x = input(t, &d.x, rows, columns);
+    spread_magnitudes(t, x);
+    for (int64_t i = 0; i < x->count; i += 2) {
+        double tie = 1 + (double)(2 * draw(t, 0, 60) + 1) * unit_roundoff(to);
+        double beside = tie + (double)draw(t, -1, 1) * 2 * unit_roundoff(from);
+        set_value(x, i, ldexp(i % 4 ? -beside : beside, (int)draw(t, -16, 15)));
+    }
+    plant_special_values(x);
+    t->dtype = to;
+    struct bounded *want = output(t, &d.y, rows, columns);
+    t->dtype = from;
+    for (int64_t i = 0; i < x->count; i++)
+        want[i] = exact(round_to(to, x->values[i]));
+    judge(t, &d.head, "to %s", kiln_dtype_name(to));
+}
+
+static void cast_rounds_once_between_all_precisions(void **state)
+{
+    struct trial *t = *state;
+    while (next_precision(t, ALL_DTYPES))
+        for (kiln_dtype to = KILN_F32; to <= KILN_F64; to++)
+            check(t, to, 1, 4200);
+}
+
+static void cast_follows_pitches_and_alignments(void **state)
+{
+    struct trial *t = *state;
+    while (next_precision(t, ALL_DTYPES))
+        for (kiln_dtype to = KILN_F32; to <= KILN_F64; to++)
+            for (t->placement = PACKED; t->placement < PLACEMENT_COUNT; t->placement++) {
+                int64_t rows = draw(t, 0, 9), columns = friendly_multiple(t) * draw(t, 1, 9);
+                check(t, to, rows, columns);
+            }
+}
+
+SUITE(cast, ON_EVERY_TARGET, TEST(cast_rounds_once_between_all_precisions), TEST(cast_follows_pitches_and_alignments))

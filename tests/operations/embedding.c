@@ -1,0 +1,50 @@
+#include "harness/trial.h"
+
+static void check(struct trial *t, int64_t count, int64_t vocabulary, int64_t features)
+{
+    static const double strangers[] = {-1, INT32_MAX, INT32_MIN};
+    kiln_embedding_desc d = kiln_embedding_defaults();
+    d.count = count;
+    d.vocabulary = vocabulary;
+    d.features = features;
+    struct tensor *w = input(t, &d.w, vocabulary, features);
+    plant_special_values(w);
+    struct bounded *want = output(t, &d.y, count, features);
+    struct tensor *ids = input_as(t, KILN_I32, &d.ids, 1, count);
+    for (int64_t i = 0; i < count; i++) {
+        double id = i % 4 == 3 ? strangers[draw(t, 0, 2)] : (double)draw(t, 0, vocabulary);
+        bool is_known = id >= 0 && id < (double)vocabulary;
+        set_value(ids, i, id);
+        for (int64_t feature = 0; feature < features; feature++)
+            want[i * features + feature] = exact(is_known ? w->values[(int64_t)id * features + feature] : 0);
+    }
+    judge(t, &d.head, "embedding");
+}
+
+static void embedding_gives_rows_of_the_table_and_zeros_for_other_ids(void **state)
+{
+    struct trial *t = *state;
+    while (next_precision(t, MODEL_DTYPES)) {
+        check(t, 23, 9, 384);
+        check(t, 16, 5, 1);
+        check(t, 1, 5, 16);
+        check(t, 0, 5, 8);
+    }
+}
+
+static void embedding_follows_pitches_and_alignments(void **state)
+{
+    struct trial *t = *state;
+    while (next_precision(t, MODEL_DTYPES)) {
+        for (t->placement = PACKED; t->placement < PLACEMENT_COUNT; t->placement++) {
+            int64_t count = draw(t, 1, 40), vocabulary = draw(t, 1, 9);
+            check(t, count, vocabulary, friendly_multiple(t) * draw(t, 1, 9));
+        }
+        for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
+            for (t->odd_one = 0; t->odd_one < 3; t->odd_one++)
+                check(t, 9, 6, 16);
+    }
+}
+
+SUITE(embedding, ON_EVERY_TARGET, TEST(embedding_gives_rows_of_the_table_and_zeros_for_other_ids),
+      TEST(embedding_follows_pitches_and_alignments))
