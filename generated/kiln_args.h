@@ -334,6 +334,58 @@ static_assert(offsetof(kiln_pool_args, least_taps) == 124, "layout");
 static_assert(offsetof(kiln_pool_args, window) == 128, "layout");
 #endif
 
+#ifndef KILN_TEAM_ARGS
+#define KILN_TEAM_ARGS
+typedef struct kiln_team_args {
+    uint64_t members;
+    uint32_t team_shift;
+} kiln_team_args;
+static_assert(offsetof(kiln_team_args, members) == 0, "layout");
+static_assert(offsetof(kiln_team_args, team_shift) == 8, "layout");
+#endif
+
+#ifndef KILN_REDUCE_ARGS
+#define KILN_REDUCE_ARGS
+typedef struct kiln_reduce_args {
+    kiln_launch_args launch;
+    uint64_t outer;
+    uint64_t extent;
+    uint64_t inner;
+    uint64_t slab;
+    uint64_t count;
+    const void *x;
+    uint64_t x_step_bytes;
+    uint64_t x_slab_bytes;
+    const void *y;
+    uint64_t y_row_bytes;
+    kiln_real share;
+    uint32_t takes_max;
+    uint32_t packed_axes;
+    uint32_t rows_fill_sectors;
+    kiln_divisor short_slab;
+    kiln_divisor short_inner;
+    kiln_team_args team;
+} kiln_reduce_args;
+static_assert(offsetof(kiln_reduce_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_reduce_args, outer) == 88, "layout");
+static_assert(offsetof(kiln_reduce_args, extent) == 96, "layout");
+static_assert(offsetof(kiln_reduce_args, inner) == 104, "layout");
+static_assert(offsetof(kiln_reduce_args, slab) == 112, "layout");
+static_assert(offsetof(kiln_reduce_args, count) == 120, "layout");
+static_assert(offsetof(kiln_reduce_args, x) == 128, "layout");
+static_assert(offsetof(kiln_reduce_args, x_step_bytes) == 136, "layout");
+static_assert(offsetof(kiln_reduce_args, x_slab_bytes) == 144, "layout");
+static_assert(offsetof(kiln_reduce_args, y) == 152, "layout");
+static_assert(offsetof(kiln_reduce_args, y_row_bytes) == 160, "layout");
+static_assert(offsetof(kiln_reduce_args, share) == 168, "layout");
+static_assert(offsetof(kiln_reduce_args, takes_max) == 176, "layout");
+static_assert(offsetof(kiln_reduce_args, packed_axes) == 180, "layout");
+static_assert(offsetof(kiln_reduce_args, rows_fill_sectors) == 184, "layout");
+static_assert(offsetof(kiln_reduce_args, short_slab) == 188, "layout");
+static_assert(offsetof(kiln_reduce_args, short_inner) == 200, "layout");
+static_assert(offsetof(kiln_reduce_args, team) == 216, "layout");
+#endif
+
 #ifndef KILN_SEPARABLE_ARGS
 #define KILN_SEPARABLE_ARGS
 typedef struct kiln_separable_args {
