@@ -290,6 +290,52 @@ static_assert(offsetof(kiln_heads_args, launch) == 0, "layout");
 static_assert(offsetof(kiln_heads_args, walk) == 88, "layout");
 #endif
 
+#ifndef KILN_TEAM_ARGS
+#define KILN_TEAM_ARGS
+typedef struct kiln_team_args {
+    uint64_t members;
+    uint32_t team_shift;
+} kiln_team_args;
+static_assert(offsetof(kiln_team_args, members) == 0, "layout");
+static_assert(offsetof(kiln_team_args, team_shift) == 8, "layout");
+#endif
+
+#ifndef KILN_ROWWISE_ARGS
+#define KILN_ROWWISE_ARGS
+typedef struct kiln_rowwise_args {
+    kiln_launch_args launch;
+    uint64_t rows;
+    uint32_t columns;
+    uint32_t alignment;
+    kiln_team_args team;
+    const void *x;
+    uint64_t x_row_bytes;
+    const void *y;
+    uint64_t y_row_bytes;
+    const void *residual;
+    uint64_t residual_row_bytes;
+    const void *gamma;
+    const void *beta;
+    float epsilon;
+    uint32_t centres;
+} kiln_rowwise_args;
+static_assert(offsetof(kiln_rowwise_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_rowwise_args, rows) == 88, "layout");
+static_assert(offsetof(kiln_rowwise_args, columns) == 96, "layout");
+static_assert(offsetof(kiln_rowwise_args, alignment) == 100, "layout");
+static_assert(offsetof(kiln_rowwise_args, team) == 104, "layout");
+static_assert(offsetof(kiln_rowwise_args, x) == 120, "layout");
+static_assert(offsetof(kiln_rowwise_args, x_row_bytes) == 128, "layout");
+static_assert(offsetof(kiln_rowwise_args, y) == 136, "layout");
+static_assert(offsetof(kiln_rowwise_args, y_row_bytes) == 144, "layout");
+static_assert(offsetof(kiln_rowwise_args, residual) == 152, "layout");
+static_assert(offsetof(kiln_rowwise_args, residual_row_bytes) == 160, "layout");
+static_assert(offsetof(kiln_rowwise_args, gamma) == 168, "layout");
+static_assert(offsetof(kiln_rowwise_args, beta) == 176, "layout");
+static_assert(offsetof(kiln_rowwise_args, epsilon) == 184, "layout");
+static_assert(offsetof(kiln_rowwise_args, centres) == 188, "layout");
+#endif
+
 #ifndef KILN_PERMUTE_ARGS
 #define KILN_PERMUTE_ARGS
 typedef struct kiln_permute_args {
@@ -332,16 +378,6 @@ static_assert(offsetof(kiln_pool_args, y_row_bytes) == 112, "layout");
 static_assert(offsetof(kiln_pool_args, y_alignment) == 120, "layout");
 static_assert(offsetof(kiln_pool_args, least_taps) == 124, "layout");
 static_assert(offsetof(kiln_pool_args, window) == 128, "layout");
-#endif
-
-#ifndef KILN_TEAM_ARGS
-#define KILN_TEAM_ARGS
-typedef struct kiln_team_args {
-    uint64_t members;
-    uint32_t team_shift;
-} kiln_team_args;
-static_assert(offsetof(kiln_team_args, members) == 0, "layout");
-static_assert(offsetof(kiln_team_args, team_shift) == 8, "layout");
 #endif
 
 #ifndef KILN_REDUCE_ARGS

@@ -1,0 +1,141 @@
+#include <inttypes.h>
+#include <math.h>
+
+#include "harness/trial.h"
+
+enum extras { RESIDUAL = 1, BETA = 2, BOTH = RESIDUAL | BETA };
+
+struct norm {
+    kiln_norm_desc desc;
+    struct tensor *x, *residual, *gamma, *beta;
+    struct tensor *overwritten; /* NULL: y is a tensor of its own */
+};
+
+static struct norm make(struct trial *t, kiln_norm_kind kind, int64_t rows, int64_t columns, enum extras extras)
+{
+    struct norm p = {.desc = kiln_norm_defaults()};
+    p.desc.kind = kind;
+    p.desc.rows = rows;
+    p.desc.columns = columns;
+    p.x = input(t, &p.desc.x, rows, columns);
+    p.residual = extras & RESIDUAL ? input(t, &p.desc.residual, rows, columns) : NULL;
+    p.gamma = input(t, &p.desc.gamma, 1, columns);
+    p.beta = extras & BETA ? input(t, &p.desc.beta, 1, columns) : NULL;
+    return p;
+}
+
+static double summed(const struct norm *p, int64_t index)
+{
+    return p->x->values[index] + (p->residual ? p->residual->values[index] : 0);
+}
+
+static void reference(const struct norm *p, int64_t first, struct bounded *want)
+{
+    const kiln_dtype dtype = p->desc.x.dtype;
+    const int64_t columns = p->desc.columns;
+    double mean = 0, magnitude = 0, variance = 0;
+    for (int64_t i = first; i < first + columns; i++) {
+        mean += p->desc.kind == KILN_LAYER_NORM ? summed(p, i) / (double)columns : 0;
+        magnitude += fabs(summed(p, i)) / (double)columns;
+    }
+    for (int64_t i = first; i < first + columns; i++)
+        variance += (summed(p, i) - mean) * (summed(p, i) - mean) / (double)columns;
+    for (int64_t i = 0; i < columns; i++) {
+        double value = summed(p, first + i), scale = p->gamma->values[i] / sqrt(variance + p->desc.epsilon);
+        double error = sum_error(dtype, KILN_MATH_DEFAULT, columns) * (fabs(value) + magnitude) * fabs(scale);
+        struct bounded z = {(value - mean) * scale, error};
+        want[first + i] = stored(dtype, p->beta ? plus(dtype, z, p->beta->values[i]) : z);
+    }
+}
+
+static void check(struct trial *t, struct norm p)
+{
+    kiln_norm_desc *d = &p.desc;
+    struct bounded *want = p.overwritten ? output_over(t, &d->y, p.overwritten) : output(t, &d->y, d->rows, d->columns);
+    for (int64_t first = 0; first < p.x->count; first += d->columns)
+        reference(&p, first, want);
+    judge(t, &d->head, "norm %d of [%" PRId64 "][%" PRId64 "], epsilon %g", d->kind, d->rows, d->columns, d->epsilon);
+}
+
+static void norms_are_right_from_one_column_to_more_than_registers_hold(void **state)
+{
+    static const int shapes[][2] = {{300, 1}, {70, 8}, {9, 384}, {3, 1001}, {2, 2049}, {1, 8400}};
+    struct trial *t = *state;
+    while (next_precision(t, MODEL_DTYPES))
+        for (size_t i = 0; i < COUNT(shapes); i++) {
+            check(t, make(t, KILN_LAYER_NORM, shapes[i][0], shapes[i][1], BOTH));
+            if (i % 2)
+                check(t, make(t, KILN_RMS_NORM, shapes[i][0], shapes[i][1], 0));
+        }
+}
+
+static void norms_are_right_for_random_shapes_pitches_and_alignments(void **state)
+{
+    struct trial *t = *state;
+    for (int round = 0; round < 40; round++) {
+        draw_precision(t, "norm", MODEL_DTYPES);
+        t->placement = (enum placement)(round % PLACEMENT_COUNT);
+        kiln_norm_kind kind = (kiln_norm_kind)draw(t, KILN_LAYER_NORM, KILN_RMS_NORM);
+        int64_t rows = draw(t, 1, 5), most = INT64_C(1) << draw(t, 1, 7);
+        int64_t columns = friendly_multiple(t) * draw(t, 1, most);
+        struct norm p = make(t, kind, rows, columns, (enum extras)draw(t, 0, BOTH));
+        p.desc.epsilon = pow(10, draw_uniform(t, -12, 0));
+        p.overwritten = round % 3 == 0 ? p.x : round % 3 == 1 ? p.residual : NULL;
+        spread_magnitudes(t, p.x);
+        check(t, p);
+    }
+}
+
+static void norms_cope_with_one_misaligned_operand(void **state)
+{
+    struct trial *t = *state;
+    draw_precision(t, "norm", MODEL_DTYPES);
+    for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
+        for (t->odd_one = 0; t->odd_one < 5; t->odd_one++)
+            check(t, make(t, KILN_LAYER_NORM, 3, 64, BOTH));
+}
+
+/* The mean of squares less the square of the mean would leave nothing of this variance in f32. */
+static void layer_norm_keeps_the_variance_of_data_far_from_zero(void **state)
+{
+    struct trial *t = *state;
+    t->dtype = KILN_F32;
+    t->twice = true;
+    for (int columns = 96; columns < 10000; columns *= 90) {
+        struct norm p = make(t, KILN_LAYER_NORM, 1, columns, 0);
+        for (int i = 0; i < columns; i++)
+            set_value(p.x, i, p.x->values[i] + 5000 + 6.0 * i / columns); /* each chunk has a mean of its own */
+        p.overwritten = p.x;
+        check(t, p);
+    }
+}
+
+static void a_nan_spoils_only_its_own_row(void **state)
+{
+    struct trial *t = *state;
+    draw_precision(t, "norm", MODEL_DTYPES);
+    for (kiln_norm_kind kind = KILN_LAYER_NORM; kind <= KILN_RMS_NORM; kind++) {
+        struct norm p = make(t, kind, 4, 40, BOTH);
+        set_value(p.residual, draw(t, 0, p.x->count - 1), NAN);
+        check(t, p);
+    }
+}
+
+static void a_norm_refuses_a_bad_epsilon_and_to_overwrite_gamma(void **state)
+{
+    struct trial *t = *state;
+    draw_precision(t, "norm", MODEL_DTYPES);
+    struct norm p = make(t, KILN_RMS_NORM, 1, 8, 0);
+    p.desc.y = p.desc.gamma;
+    assert_refused(t->ctx, kiln_norm(t->ctx, &p.desc), KILN_INVALID_ARGUMENT,
+                   "kiln_norm: y overlaps gamma; give it a buffer of its own");
+    p.desc.y = p.desc.x;
+    p.desc.epsilon = -1;
+    assert_refused(t->ctx, kiln_norm(t->ctx, &p.desc), KILN_INVALID_ARGUMENT,
+                   "kiln_norm: epsilon is -1, and must be finite in f32 and not negative");
+}
+
+SUITE(norm, ON_EVERY_TARGET, TEST(norms_are_right_from_one_column_to_more_than_registers_hold),
+      TEST(norms_are_right_for_random_shapes_pitches_and_alignments), TEST(norms_cope_with_one_misaligned_operand),
+      TEST(layer_norm_keeps_the_variance_of_data_far_from_zero), TEST(a_nan_spoils_only_its_own_row),
+      TEST(a_norm_refuses_a_bad_epsilon_and_to_overwrite_gamma))
