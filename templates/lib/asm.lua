@@ -161,7 +161,7 @@ end
 ---@param ... string|integer
 ---@return Register
 function asm.value(instruction, ...)
-  local kind = instruction:match("^cvt.*%.(%w+)%.%w+$") or instruction:match("%w+$")
+  local kind = instruction:match("^cvt%f[.].*%.(%w+)%.%w+$") or instruction:match("%w+$")
   local result =
     asm.temp(instruction:find(".wide", 1, true) and kind:sub(1, 1) .. "64" or kind, instruction:match("^%a+"))
   ptx [[ $instruction $result, ${table.concat({ ... }, ", ")}; ]]

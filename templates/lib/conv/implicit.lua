@@ -194,7 +194,13 @@ end
 ---@param cell Cell
 ---@return Variant[]
 function implicit.channels_last(cell)
-  local variants = family(cell, channels_last, { "128x128", "128x64", "64x64", "128x32", "64x16" }, "", { width = 16 })
+  local variants = family(
+    cell,
+    channels_last,
+    { "128x128", "224x64", "128x64", "64x64", "128x32", "64x16" },
+    "",
+    { width = 16 }
+  )
   if Tile.has_halves(cell) then
     variants = asm.joined(
       variants,

@@ -107,27 +107,28 @@ function Slab:fetch_inputs(at, channel)
   return landings
 end
 
----Weights lie [channel][tap] in memory, and [tap][channel] in the working type on chip.
+---Weights lie [channel][tap] in memory, and [tap][channel] in the working type on chip. A warp turns 4 channels of
+---8 taps at a time, which fall in different banks.
 ---@param at SlabPlace
 ---@param channel Register
 ---@return fun()[] landings
 function Slab:fetch_weights(at, channel)
   local precision, taps, landings = self.precision, self.size * self.size, {}
-  local present = asm.value("min.s32", asm.value("sub.s32", at.channel_count, channel), self.channels)
-  local count = asm.value("mul.lo.s32", present, taps)
-  local from = asm.offset(asm.offset(at.weights, channel, taps * precision.bytes), "%thread", precision.bytes)
-  for first = 0, self.channels * taps - 1, self.threads do
-    local index, weight = asm.value("add.u32", "%thread", first), elements.values(self, 1)
-    elements.load(self, "global.nc", weight, from .. "+" .. first * precision.bytes, asm.test("lt.s32", index, count))
-    landings[#landings + 1] = function()
-      local to = asm.value(
-        "mad.lo.u32",
-        asm.value("rem.u32", index, taps),
-        self.tap_bytes,
-        asm.shared(at.offset + self.weights_start)
-      )
-      to = asm.value("mad.lo.u32", asm.value("div.u32", index, taps), precision.real_bytes, to)
-      elements.access("st.shared", precision.real, weight, to, asm.test("lt.u32", index, self.channels * taps))
+  local tap, in_slab = asm.value("and.b32", "%thread", 7), asm.value("shr.u32", "%thread", 3)
+  local own = asm.value("add.u32", channel, in_slab)
+  local from = asm.offset(asm.offset(at.weights, own, taps * precision.bytes), tap, precision.bytes)
+  local to = asm.value("mad.lo.u32", tap, self.tap_bytes, asm.shared(at.offset + self.weights_start))
+  to = asm.value("mad.lo.u32", in_slab, precision.real_bytes, to)
+  for first_tap = 0, taps - 1, 8 do
+    local is_tap = asm.test("lt.u32", tap, taps - first_tap)
+    for ahead = 0, self.channels - 1, self.threads // 8 do
+      local exists = asm.test("lt.u32", asm.value("add.u32", own, ahead), at.channel_count, is_tap)
+      local source = from .. "+" .. (ahead * taps + first_tap) * precision.bytes
+      local weight = elements.load(self, "global.nc", elements.values(self, 1), source, exists)
+      landings[#landings + 1] = function()
+        local offset = first_tap * self.tap_bytes + ahead * precision.real_bytes
+        elements.access("st.shared", precision.real, weight, to .. "+" .. offset, is_tap)
+      end
     end
   end
   return landings

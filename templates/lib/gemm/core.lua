@@ -137,7 +137,7 @@ local function run(kernel, tile, can_split, problem)
   core.store(kernel, unit, output, channels)
 end
 
-local L2_BYTES_PER_CYCLE, SHARED_BYTES_PER_CYCLE, MEMORY_LATENCY = 48, 128, 600
+local L2_BYTES_PER_CYCLE, SHARED_BYTES_PER_CYCLE, MEMORY_LATENCY = 64, 128, 600
 
 ---A step takes as long as its busiest resource, and a little of the other, since they never overlap perfectly.
 ---@param math_cycles number
@@ -160,6 +160,7 @@ local function cost(tile, copy_instructions)
   local issue = warps * (20 + copy_instructions) / 4
     + (tile.tensor and math_cycles / 6 or tile.m * tile.n * tile.k / 128)
   local step = core.step_cycles(math_cycles, tile.stage_bytes, math.max(shared_bytes / SHARED_BYTES_PER_CYCLE, issue))
+  step = step + copy_instructions / 4
   return {
     setup = warps * (250 + 60 * tile.m * tile.n / tile.threads / tile.vector) / 4,
     step = step,
@@ -168,7 +169,7 @@ local function cost(tile, copy_instructions)
   }
 end
 
-local MOST_SUMS_TO_SPLIT = 128 * 64 -- a larger tile is only chosen where there are tiles enough
+local MOST_SUMS_TO_SPLIT = 224 * 64 -- a larger tile is only chosen where there are tiles enough
 
 ---@class GemmVariant
 ---@field name string

@@ -29,14 +29,11 @@ plain.params = kiln.params("gemm", {
 ---@param only_x boolean?
 ---@return Requirement[]
 function plain.aligned(cell, width, only_x)
-  return asm.joined(
-    {
-      { "k", multiple_of = width // cell.precision.bytes },
-      { "x", multiple_of = width },
-      { "x_row_bytes", multiple_of = width },
-    },
-    only_x and {} or { { "w", multiple_of = width }, { "w_row_bytes", multiple_of = width } }
-  )
+  return asm.joined({
+    { "k", multiple_of = width // cell.precision.bytes },
+    { "x", multiple_of = width },
+    { "x_row_bytes", multiple_of = width },
+  }, only_x and {} or { { "w", multiple_of = width }, { "w_row_bytes", multiple_of = width } })
 end
 
 ---@param shape { m: integer, n: integer }

@@ -9,6 +9,22 @@ local plain = require("lib.gemm.plain")
 local shapes = require("lib.gemm.shapes")
 local sources = require("lib.gemm.sources")
 
+local SHAPES = {
+  "128x256",
+  "128x128",
+  "224x64",
+  "128x96",
+  "128x64",
+  "64x96",
+  "64x64",
+  "128x32",
+  "32x64",
+  "64x32",
+  "32x32",
+  "64x16",
+  "32x16",
+}
+
 ---@param cell Cell
 ---@param name string
 ---@param shape Shape
@@ -35,7 +51,7 @@ end
 ---@param cell Cell
 ---@return Variant[]
 return function(cell)
-  local tiled = shapes.each(cell, { "128x256", "128x128", "128x64", "64x64", "128x32", "32x64" }, function(name, shape)
+  local tiled = shapes.each(cell, SHAPES, function(name, shape)
     return variant(cell, name, shape, 16)
   end)
   local pair_shapes = Tile.has_halves(cell) and { cell.target.cp_async and "128x128" or "128x64" } or {}

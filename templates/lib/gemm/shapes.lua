@@ -7,11 +7,17 @@ local shapes = {}
 local TENSOR = {
   ["128x256"] = { m = 128, n = 256, warps_m = 2, warps_n = 4 },
   ["128x128"] = { m = 128, n = 128, warps_m = 2, warps_n = 2 },
+  ["224x64"] = { m = 224, n = 64, warps_m = 2, warps_n = 2 }, -- 14 x 14 pixels or patches, and their multiples
+  ["128x96"] = { m = 128, n = 96, warps_m = 4, warps_n = 1 }, -- many networks' widths are multiples of 96
+  ["64x96"] = { m = 64, n = 96, warps_m = 4, warps_n = 1 },
   ["128x64"] = { m = 128, n = 64, warps_m = 2, warps_n = 2 },
   ["64x128"] = { m = 64, n = 128, warps_m = 2, warps_n = 2 },
   ["64x64"] = { m = 64, n = 64, warps_m = 2, warps_n = 2 },
   ["128x32"] = { m = 128, n = 32, warps_m = 4, warps_n = 1 },
   ["32x64"] = { m = 32, n = 64, warps_m = 2, warps_n = 2, row_bytes = 128 },
+  ["64x32"] = { m = 64, n = 32, warps_m = 4, warps_n = 1 },
+  ["32x32"] = { m = 32, n = 32, warps_m = 2, warps_n = 2, row_bytes = 128 },
+  ["32x16"] = { m = 32, n = 16, warps_m = 2, warps_n = 1, row_bytes = 128 },
   ["64x16"] = { m = 64, n = 16, warps_m = 2, warps_n = 1 },
 }
 
@@ -30,6 +36,8 @@ function shapes.named(cell, name)
   local precision = cell.precision
   if not Tile.on_tensor_cores(cell) then
     return (name ~= "128x128" or precision.type == "f32") and FMA[name] or nil
+  elseif name == "224x64" and not cell.target.cp_async then
+    return nil -- its copies would not fit the registers
   elseif name == "128x256" and cell.target.shared_per_sm < 128 * 1024 then
     return nil
   end

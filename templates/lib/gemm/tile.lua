@@ -61,7 +61,7 @@ function Tile.new(cell, shape, asynchronous)
 
   local resident = math.max(1, 256 // tile.threads) -- keep room for 8 warps on a multiprocessor
   local room = cell.target.shared_per_sm // resident - cell.target.shared_reserved
-  tile.stages = asynchronous and math.min(tile.row_bytes == 128 and 3 or MOST_STAGES, room // tile.stage_bytes) or 2
+  tile.stages = asynchronous and math.min(MOST_STAGES, room // tile.stage_bytes) or 2
   return tile
 end
 
