@@ -35,18 +35,38 @@ bool kiln_enter(kiln_call *call, kiln_context *ctx, const char *name, kiln_mode 
     return current == ctx->cuda_context || (call->pushed = KILN_CU(call, cuCtxPushCurrent_v2, ctx->cuda_context));
 }
 
+/* The status tells whether the work was done, so a failure to put the thread back as it was does not change it. */
 kiln_status kiln_leave(kiln_call *call)
 {
     void *popped;
+    if (call->relaxed)
+        call->ctx->driver.cuThreadExchangeStreamCaptureMode(&call->capture_mode);
     if (call->pushed)
-        KILN_CU(call, cuCtxPopCurrent_v2, &popped);
+        call->ctx->driver.cuCtxPopCurrent_v2(&popped);
     return call->status;
+}
+
+bool kiln_before_upkeep(kiln_call *call)
+{
+    const kiln_context *ctx = call->ctx;
+    unsigned long long id = ctx->context_id;
+    if (call->relaxed)
+        return true;
+    if (ctx->driver.cuCtxGetId && !KILN_CU(call, cuCtxGetId, ctx->cuda_context, &id))
+        return false;
+    if (id != ctx->context_id)
+        return kiln_refuse(call, KILN_DRIVER_ERROR, "the device was reset, and its memory is lost; open a new handle");
+    call->capture_mode = KILN_CU_CAPTURE_RELAXED;
+    call->relaxed = ctx->driver.cuThreadExchangeStreamCaptureMode(&call->capture_mode) == 0;
+    return true;
 }
 
 bool kiln_outside_capture(kiln_call *call, const char *action)
 {
+    if (!kiln_before_upkeep(call))
+        return false;
     int capturing = 0, code = call->ctx->driver.cuStreamIsCapturing(call->ctx->stream, &capturing);
-    if (capturing || code == KILN_CU_CAPTURE_IMPLICIT)
+    if (code ? code == KILN_CU_CAPTURE_IMPLICIT : capturing)
         return kiln_refuse(call, KILN_CAPTURING,
                            "a stream is being captured, and this call would %s before the capture begins", action);
     return kiln_driver_ok(call, "cuStreamIsCapturing", code);

@@ -38,7 +38,8 @@ static bool describe_device(kiln_call *call)
         !KILN_CU(call, cuDeviceGetName, ctx->device_name, (int)sizeof ctx->device_name - 1, ctx->cuda_device) ||
         !KILN_CU(call, cuDeviceGetAttribute, &major, KILN_CU_ATTRIBUTE_MAJOR, ctx->cuda_device) ||
         !KILN_CU(call, cuDeviceGetAttribute, &minor, KILN_CU_ATTRIBUTE_MINOR, ctx->cuda_device) ||
-        !KILN_CU(call, cuDeviceGetAttribute, &ctx->device.sm_count, KILN_CU_ATTRIBUTE_SM_COUNT, ctx->cuda_device))
+        !KILN_CU(call, cuDeviceGetAttribute, &ctx->device.sm_count, KILN_CU_ATTRIBUTE_SM_COUNT, ctx->cuda_device) ||
+        (ctx->driver.cuCtxGetId && !KILN_CU(call, cuCtxGetId, ctx->cuda_context, &ctx->context_id)))
         return false;
     ctx->device.sm = 10 * major + minor;
     ctx->device.name = ctx->device_name;
@@ -113,25 +114,28 @@ kiln_status kiln_open_offline(kiln_context **ctx, const kiln_bundle *bundle, int
 }
 
 /* Goes on after a failure: nobody is left to tell, and the rest can still be released. */
-static void release_device_objects(kiln_context *ctx)
+static void release_device_objects(kiln_call *call)
 {
-    const kiln_driver *driver = &ctx->driver;
-    kiln_graph *graph = NULL;
-    if (ctx->is_capturing && kiln_capture_end(ctx, &graph) == KILN_OK)
-        kiln_graph_free(ctx, graph);
-
-    void *popped;
-    bool pushed = driver->cuCtxPushCurrent_v2(ctx->cuda_context) == 0;
-    driver->cuStreamSynchronize(ctx->stream);
+    const kiln_context *ctx = call->ctx;
+    if (kiln_outside_capture(call, "wait"))
+        ctx->driver.cuStreamSynchronize(ctx->stream);
     for (uint32_t image = 0; image < ctx->bundle->image_count; image++)
         if (ctx->modules[image])
-            driver->cuModuleUnload(ctx->modules[image]);
+            ctx->driver.cuModuleUnload(ctx->modules[image]);
     for (const kiln_scratch *scratch = ctx->scratch; scratch; scratch = scratch->older)
-        driver->cuMemFree_v2(scratch->address);
-    if (ctx->capture_stream)
-        driver->cuStreamDestroy_v2(ctx->capture_stream);
-    if (pushed)
-        driver->cuCtxPopCurrent_v2(&popped);
+        ctx->driver.cuMemFree_v2(scratch->address);
+}
+
+/* If the context is gone or was reset, so are the handle's objects, and their addresses may now be somebody else's. */
+static void leave_device(kiln_context *ctx)
+{
+    if (ctx->is_capturing)
+        kiln_capture_end(ctx, NULL);
+    kiln_call call = {.ctx = ctx, .name = "kiln_close", .error = ctx->error};
+    call.pushed = KILN_CU(&call, cuCtxPushCurrent_v2, ctx->cuda_context);
+    if (call.pushed && kiln_before_upkeep(&call))
+        release_device_objects(&call);
+    kiln_leave(&call);
 }
 
 void kiln_close(kiln_context *ctx)
@@ -139,7 +143,7 @@ void kiln_close(kiln_context *ctx)
     if (!ctx)
         return;
     if (ctx->open_status == KILN_OK && !ctx->is_offline)
-        release_device_objects(ctx);
+        leave_device(ctx);
     if (ctx->holds_primary)
         ctx->driver.cuDevicePrimaryCtxRelease_v2(ctx->cuda_device);
     kiln_unload_driver(&ctx->driver);

@@ -4,6 +4,7 @@
 #include "internal.h"
 
 #define KILN_RESTART "; CUDA cannot recover from this, so restart the process"
+#define KILN_KERNEL_FAILED "a kernel failed" KILN_RESTART
 
 static const struct {
     int code;
@@ -23,6 +24,7 @@ static const struct {
     {200, KILN_DRIVER_ERROR, "the driver rejects the image; bake with the ptxas of this driver's CUDA release"},
     {201, KILN_DRIVER_ERROR, "the context is not valid; it must outlive the handle"},
     {209, KILN_UNSUPPORTED_DEVICE, "the image is not for this GPU; add its target to the manifest"},
+    {214, KILN_DRIVER_ERROR, "the GPU's memory had an error that ECC cannot correct"},
     {222, KILN_DRIVER_TOO_OLD, "the driver is too old for the fallback PTX; update it"},
     {223, KILN_UNSUPPORTED_DEVICE,
      "the fallback PTX needs the JIT, which is disabled; add this GPU's target to the manifest"},
@@ -30,11 +32,20 @@ static const struct {
     {700, KILN_DRIVER_ERROR, "a kernel used an address outside device memory" KILN_RESTART},
     {702, KILN_DRIVER_ERROR, "a kernel ran past the display's time limit" KILN_RESTART},
     {709, KILN_DRIVER_ERROR, "the context was destroyed; open a new handle"},
+    {710, KILN_DRIVER_ERROR, KILN_KERNEL_FAILED},
+    {714, KILN_DRIVER_ERROR, KILN_KERNEL_FAILED},
+    {715, KILN_DRIVER_ERROR, KILN_KERNEL_FAILED},
     {716, KILN_DRIVER_ERROR, "a kernel used a misaligned address" KILN_RESTART},
-    {719, KILN_DRIVER_ERROR, "a kernel failed" KILN_RESTART},
+    {717, KILN_DRIVER_ERROR, KILN_KERNEL_FAILED},
+    {718, KILN_DRIVER_ERROR, KILN_KERNEL_FAILED},
+    {719, KILN_DRIVER_ERROR, KILN_KERNEL_FAILED},
     {803, KILN_NO_DRIVER, "the kernel module and libcuda differ in version; reboot, or reinstall the driver"},
+    {804, KILN_NO_DRIVER,
+     "this libcuda is a forward-compatibility one, which the GPU does not support; use the host's"},
     {900, KILN_CAPTURING, "this is not allowed while a stream is being captured"},
     {901, KILN_CAPTURING, "an earlier error has broken the stream's capture"},
+    {KILN_CU_CAPTURE_IMPLICIT, KILN_CAPTURING,
+     "the default stream cannot be used while a blocking stream is being captured; give the handle a stream"},
 };
 
 void kiln_driver_failed(kiln_call *call, const char *function, int code)
@@ -78,7 +89,8 @@ bool kiln_load_driver(kiln_call *call, const char *path)
     for (size_t i = KILN_COUNT(functions); i-- > 0;)
         if (!resolve_function(driver->library, functions[i].name, (char *)driver + functions[i].offset))
             missing = functions[i].name;
-    resolve_function(driver->library, "cuTensorMapEncodeTiled", &driver->cuTensorMapEncodeTiled);
+#define KILN_RESOLVE_NEWER(name, parameters) resolve_function(driver->library, #name, &driver->name);
+    KILN_NEWER_DRIVER_FUNCTIONS(KILN_RESOLVE_NEWER)
     if (!driver->cuInit)
         return kiln_refuse(call, KILN_NO_DRIVER, "%s is not a CUDA driver: it lacks cuInit",
                            path ? path : "libcuda.so.1");

@@ -16,7 +16,7 @@ enum {
     KILN_CU_ATTRIBUTE_MINOR = 76,
     KILN_CU_FUNCTION_MAX_DYNAMIC_SHARED = 8,
     KILN_CU_STREAM_NON_BLOCKING = 1,
-    KILN_CU_CAPTURE_THREAD_LOCAL = 1
+    KILN_CU_CAPTURE_RELAXED = 2
 };
 
 /* Exact symbols, since a bare name may have an obsolete ABI. All return a CUresult, and all exist from CUDA 11.4. */
@@ -49,6 +49,7 @@ enum {
     X(cuStreamIsCapturing, (void *, int *))                                                                     \
     X(cuStreamBeginCapture_v2, (void *, int))                                                                   \
     X(cuStreamEndCapture, (void *, void **))                                                                    \
+    X(cuThreadExchangeStreamCaptureMode, (int *))                                                               \
     X(cuGraphInstantiateWithFlags, (void **, void *, unsigned long long))                                       \
     X(cuGraphLaunch, (void *, void *))                                                                          \
     X(cuGraphDestroy, (void *))                                                                                 \
@@ -59,13 +60,17 @@ enum {
     X(cuEventElapsedTime, (float *, void *, void *))                                                            \
     X(cuEventDestroy_v2, (void *))
 
+/* From CUDA 12, and NULL before. */
+#define KILN_NEWER_DRIVER_FUNCTIONS(X)                                                                              \
+    X(cuCtxGetId, (void *, unsigned long long *))                                                                   \
+    X(cuTensorMapEncodeTiled, (void *, int, unsigned, void *, const uint64_t *, const uint64_t *, const unsigned *, \
+                               const unsigned *, int, int, int, int))
+
 typedef struct kiln_driver {
     void *library;
 #define KILN_DRIVER_MEMBER(name, parameters) int(*name) parameters; // NOLINT(bugprone-macro-parentheses)
     KILN_DRIVER_FUNCTIONS(KILN_DRIVER_MEMBER)
-    /* From CUDA 12, as are the kernels that need it. */
-    int (*cuTensorMapEncodeTiled)(void *, int, unsigned, void *, const uint64_t *, const uint64_t *, const unsigned *,
-                                  const unsigned *, int, int, int, int);
+    KILN_NEWER_DRIVER_FUNCTIONS(KILN_DRIVER_MEMBER)
 } kiln_driver;
 
 #endif

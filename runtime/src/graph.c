@@ -1,18 +1,22 @@
 /* CUDA graphs, for programs without CUDA headers. A kiln_graph is a CUgraphExec. */
 #include "internal.h"
 
-/* The default stream cannot be captured, so the recording is made on one of the handle's own. */
+/* The default stream cannot be captured, so the recording is made on a stream of its own. The mode is relaxed, so that
+ * any thread may end it; the handle itself refuses what must not be recorded. */
 static bool begin_capture(kiln_call *call)
 {
     kiln_context *ctx = call->ctx;
+    void *stream;
     if (ctx->is_capturing)
         return kiln_refuse(call, KILN_CAPTURING, "the handle is capturing already");
-    if (!ctx->capture_stream && !KILN_CU(call, cuStreamCreate, &ctx->capture_stream, KILN_CU_STREAM_NON_BLOCKING))
+    if (!kiln_before_upkeep(call) || !KILN_CU(call, cuStreamCreate, &stream, KILN_CU_STREAM_NON_BLOCKING))
         return false;
-    if (!KILN_CU(call, cuStreamBeginCapture_v2, ctx->capture_stream, KILN_CU_CAPTURE_THREAD_LOCAL))
+    if (!KILN_CU(call, cuStreamBeginCapture_v2, stream, KILN_CU_CAPTURE_RELAXED)) {
+        ctx->driver.cuStreamDestroy_v2(stream);
         return false;
+    }
     ctx->stream_before_capture = ctx->stream;
-    ctx->stream = ctx->capture_stream;
+    ctx->stream = stream;
     ctx->is_capturing = true;
     return true;
 }
@@ -25,22 +29,20 @@ kiln_status kiln_capture_begin(kiln_context *ctx)
     return kiln_leave(&call);
 }
 
-static bool end_capture(kiln_call *call, kiln_graph **graph)
+/* Runs even if the call has failed, so that no handle is left capturing. */
+static void end_capture(kiln_call *call, kiln_graph **graph)
 {
     kiln_context *ctx = call->ctx;
-    void *recording = NULL, *executable = NULL;
-    if (!graph)
-        return kiln_invalid(call, "graph is NULL");
-    if (!ctx->is_capturing)
-        return kiln_invalid(call, "kiln_capture_begin was not called");
+    void *recording, *executable;
+    if (KILN_CU(call, cuStreamEndCapture, ctx->stream, &recording)) {
+        if (graph && call->status == KILN_OK && kiln_before_upkeep(call) &&
+            KILN_CU(call, cuGraphInstantiateWithFlags, &executable, recording, 0))
+            *graph = executable;
+        ctx->driver.cuGraphDestroy(recording);
+    }
+    ctx->driver.cuStreamDestroy_v2(ctx->stream);
     ctx->stream = ctx->stream_before_capture;
     ctx->is_capturing = false;
-    if (!KILN_CU(call, cuStreamEndCapture, ctx->capture_stream, &recording))
-        return false;
-    if (KILN_CU(call, cuGraphInstantiateWithFlags, &executable, recording, 0))
-        *graph = executable;
-    ctx->driver.cuGraphDestroy(recording);
-    return *graph != NULL;
 }
 
 kiln_status kiln_capture_end(kiln_context *ctx, kiln_graph **graph)
@@ -48,7 +50,9 @@ kiln_status kiln_capture_end(kiln_context *ctx, kiln_graph **graph)
     kiln_call call;
     if (graph)
         *graph = NULL;
-    if (kiln_enter(&call, ctx, "kiln_capture_end", KILN_RUNNING))
+    if (kiln_enter(&call, ctx, "kiln_capture_end", KILN_RUNNING) && !(graph && ctx->is_capturing))
+        kiln_fail(&call, KILN_INVALID_ARGUMENT, graph ? "kiln_capture_begin was not called" : "graph is NULL");
+    if (ctx && ctx->is_capturing)
         end_capture(&call, graph);
     return kiln_leave(&call);
 }

@@ -25,7 +25,9 @@ typedef struct kiln_call {
     char *error;       /* KILN_ERROR_SIZE bytes */
     kiln_status status;
     kiln_mode mode;
-    bool pushed; /* the handle's context was made current for it */
+    bool pushed;  /* the handle's context was made current for it */
+    bool relaxed; /* the thread's capture mode was, and is to go back to: */
+    int capture_mode;
     void (*visit)(const kiln_candidate *, void *);
     void *user;
 } kiln_call;
@@ -41,7 +43,11 @@ __attribute__((cold, format(printf, 3, 4))) void kiln_fail(kiln_call *call, kiln
 bool kiln_enter(kiln_call *call, kiln_context *ctx, const char *name, kiln_mode mode);
 kiln_status kiln_leave(kiln_call *call);
 
-/* Refuses while the stream is being captured, before `action` would break the capture. */
+/* Comes before loading, allocating, freeing or waiting. Refuses if the device was reset, and keeps the rest of the call
+ * from breaking the capture of some other stream. */
+bool kiln_before_upkeep(kiln_call *call);
+
+/* The same, and refuses while the handle's own stream is being captured, which `action` would break. */
 bool kiln_outside_capture(kiln_call *call, const char *action);
 
 /* ---- The driver ---- */
@@ -196,7 +202,8 @@ struct kiln_context {
     bool is_offline, holds_primary;
     int cuda_device;
     void *cuda_context, *stream;
-    void *capture_stream, *stream_before_capture;
+    unsigned long long context_id; /* a reset changes it, but not the context's address */
+    void *stream_before_capture;
     bool is_capturing;
 
     void **modules, **functions; /* by image, and by kernel */

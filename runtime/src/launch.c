@@ -46,7 +46,8 @@ static void *function_of(const kiln_context *ctx, const kiln_choice *choice)
     return ctx->functions[ctx->bundle->rows[choice->row].kernel];
 }
 
-/* It at least doubles, so that the outgrown blocks together stay smaller than the newest. */
+/* It at least doubles, so that the outgrown blocks together stay smaller than the newest, unless the device is too
+ * full for that. */
 static bool grow_scratch(kiln_call *call, size_t bytes)
 {
     kiln_context *ctx = call->ctx;
@@ -56,9 +57,10 @@ static bool grow_scratch(kiln_call *call, size_t bytes)
     if (!grown)
         return kiln_refuse(call, KILN_OUT_OF_MEMORY, "the host is out of memory");
     *grown = (kiln_scratch){.older = ctx->scratch, .bytes = bytes};
-    if (ctx->scratch && bytes < 2 * ctx->scratch->bytes)
-        grown->bytes = 2 * ctx->scratch->bytes;
-    if (!KILN_CU(call, cuMemAlloc_v2, &grown->address, grown->bytes)) {
+    size_t doubled = ctx->scratch ? 2 * ctx->scratch->bytes : 0;
+    if (doubled > bytes && ctx->driver.cuMemAlloc_v2(&grown->address, doubled) == 0) {
+        grown->bytes = doubled;
+    } else if (!KILN_CU(call, cuMemAlloc_v2, &grown->address, bytes)) {
         free(grown);
         return false;
     }
