@@ -85,7 +85,7 @@ static void binary_is_right_for_random_shapes_pitches_and_alignments(void **stat
                 shape[axis] = draw(t, 1, 3) * (axis == rank - 1 ? friendly_multiple(t) : 1);
             check(t, describe(t, rank, shape, draw(t, 0, 63)), APART);
         }
-        for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
+        for (t->placement = ODD_POINTER; t->placement <= FAR_ROWS; t->placement++)
             for (t->odd_one = 0; t->odd_one < 3; t->odd_one++)
                 check(t, describe(t, 2, (int64_t[]){3, 16}, 0), APART);
     }

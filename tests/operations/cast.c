@@ -44,4 +44,15 @@ static void cast_follows_pitches_and_alignments(void **state)
             }
 }
 
-SUITE(cast, ON_EVERY_TARGET, TEST(cast_rounds_once_between_all_precisions), TEST(cast_follows_pitches_and_alignments))
+static void cast_reaches_rows_past_4_gib(void **state)
+{
+    struct trial *t = *state;
+    t->placement = FAR_ROWS;
+    for (t->odd_one = 0; t->odd_one < 2; t->odd_one++) {
+        draw_precision(t, "cast", ALL_DTYPES);
+        check(t, (kiln_dtype)draw(t, KILN_F32, KILN_F64), 5, 16);
+    }
+}
+
+SUITE(cast, ON_EVERY_TARGET, TEST(cast_rounds_once_between_all_precisions), TEST(cast_follows_pitches_and_alignments),
+      TEST(cast_reaches_rows_past_4_gib))

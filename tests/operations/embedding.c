@@ -40,7 +40,7 @@ static void embedding_follows_pitches_and_alignments(void **state)
             int64_t count = draw(t, 1, 40), vocabulary = draw(t, 1, 9);
             check(t, count, vocabulary, friendly_multiple(t) * draw(t, 1, 9));
         }
-        for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
+        for (t->placement = ODD_POINTER; t->placement <= FAR_ROWS; t->placement++)
             for (t->odd_one = 0; t->odd_one < 3; t->odd_one++)
                 check(t, 9, 6, 16);
     }

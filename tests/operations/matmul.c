@@ -55,12 +55,12 @@ static void matmul_is_right_for_random_shapes_pitches_and_alignments(void **stat
         }
 }
 
-static void matmul_copes_with_one_misaligned_operand(void **state)
+static void matmul_copes_with_one_misaligned_or_far_operand(void **state)
 {
     struct trial *t = *state;
     t->variants = NEW_VARIANTS;
     for (int transpose_b = 0; transpose_b < 2; transpose_b++)
-        for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
+        for (t->placement = ODD_POINTER; t->placement <= FAR_ROWS; t->placement++)
             for (t->odd_one = 0; t->odd_one < 3; t->odd_one++) {
                 draw_precision(t, "matmul", MODEL_DTYPES | TF32);
                 check(t, transpose_b, 2, 9, 16, 24);
@@ -68,4 +68,5 @@ static void matmul_copes_with_one_misaligned_operand(void **state)
 }
 
 SUITE(matmul, ON_EVERY_TARGET, TEST(matmul_is_right_across_ragged_tiles_and_long_sums),
-      TEST(matmul_is_right_for_random_shapes_pitches_and_alignments), TEST(matmul_copes_with_one_misaligned_operand))
+      TEST(matmul_is_right_for_random_shapes_pitches_and_alignments),
+      TEST(matmul_copes_with_one_misaligned_or_far_operand))

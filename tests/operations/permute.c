@@ -81,7 +81,7 @@ static void permute_is_right_for_random_orders_pitches_and_alignments(void **sta
             shape[order[rank - 1]] = friendly_multiple(t) * draw(t, 1, 24 / friendly_multiple(t));
             check(t, rank, shape, order);
         }
-        for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
+        for (t->placement = ODD_POINTER; t->placement <= FAR_ROWS; t->placement++)
             for (t->odd_one = 0; t->odd_one < 2; t->odd_one++) {
                 check(t, 2, (int64_t[]){16, 16}, (int[]){1, 0});
                 check(t, 3, (int64_t[]){1, 16, 16}, (int[]){2, 1, 0});

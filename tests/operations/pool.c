@@ -130,10 +130,10 @@ static void pool_is_right_for_random_windows_pitches_and_alignments(void **state
             }
 }
 
-static void pool_copes_with_one_misaligned_operand(void **state)
+static void pool_copes_with_one_misaligned_or_far_operand(void **state)
 {
     struct trial *t = *state;
-    for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
+    for (t->placement = ODD_POINTER; t->placement <= FAR_ROWS; t->placement++)
         for (t->odd_one = 0; t->odd_one < 2; t->odd_one++) {
             draw_precision(t, "pool", MODEL_DTYPES);
             check(t, square((int)draw(t, 0, 1), 1, 4, 2, 2, 0));
@@ -141,4 +141,5 @@ static void pool_copes_with_one_misaligned_operand(void **state)
 }
 
 SUITE(pool, ON_EVERY_TARGET, TEST(pool_is_right_for_the_windows_of_networks),
-      TEST(pool_is_right_for_random_windows_pitches_and_alignments), TEST(pool_copes_with_one_misaligned_operand))
+      TEST(pool_is_right_for_random_windows_pitches_and_alignments),
+      TEST(pool_copes_with_one_misaligned_or_far_operand))

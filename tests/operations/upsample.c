@@ -58,7 +58,7 @@ static void upsample_is_right_for_random_shapes_pitches_and_alignments(void **st
                 *(layout == KILN_NHWC ? &channels : &extents[axes - 1]) *= friendly_multiple(t);
                 check(t, layout, batch, channels, axes, extents, factor);
             }
-            for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
+            for (t->placement = ODD_POINTER; t->placement <= FAR_ROWS; t->placement++)
                 for (t->odd_one = 0; t->odd_one < 2; t->odd_one++)
                     check(t, layout, 1, 8, 2, (int64_t[]){1, 8}, (int64_t[]){8, 2});
         }
