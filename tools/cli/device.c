@@ -1,8 +1,9 @@
-/* Opens the GPU, or the simulator that was built beside this program. */
+/* Opens the GPU, or the simulator that was built or installed with this program. */
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "commands.h"
 
@@ -10,8 +11,12 @@ kiln_status open_simulator(kiln_context **ctx, const struct options *options)
 {
     char program[PATH_MAX], driver[PATH_MAX + 32], kernels[PATH_MAX + 32];
     const char *root = realpath("/proc/self/exe", program) ? dirname(dirname(program)) : ".";
-    snprintf(driver, sizeof driver, "%s/sim/libcuda.so.1", root);
-    snprintf(kernels, sizeof kernels, "%s/kernels/", root);
+    snprintf(driver, sizeof driver, "%s/lib/kiln/sim/libcuda.so.1", root);
+    snprintf(kernels, sizeof kernels, "%s/share/kiln/kernels/", root);
+    if (access(driver, F_OK) != 0) { /* not installed, so root is a build folder */
+        snprintf(driver, sizeof driver, "%s/sim/libcuda.so.1", root);
+        snprintf(kernels, sizeof kernels, "%s/kernels/", root);
+    }
     setenv("KILN_SIM_PTX", kernels, true);
     if (options->simulate)
         setenv("KILN_SIM_SM", options->simulate, true);
