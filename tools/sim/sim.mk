@@ -9,8 +9,8 @@ SIM_SOURCES := $(wildcard tools/sim/*.c tools/sim/*/*.c)
 SIM_OBJECTS := $(SIM_SOURCES:tools/sim/%.c=$(BUILD)/sim/objects/%.o)
 SIM_CPPFLAGS := -std=c11 -D_GNU_SOURCE -Itools/sim
 # Lane loops must become vector code, and no multiply may fuse with an add unless the kernel says so.
-SIM_CFLAGS := -O3 -fPIC -pthread -fopenmp-simd -ffp-contract=off -fno-math-errno -fno-trapping-math \
-	-fno-semantic-interposition
+SIM_CFLAGS = $(if $(findstring -fsanitize,$(CFLAGS)),,-O3) -fPIC -pthread -fopenmp-simd -ffp-contract=off \
+	-fno-math-errno -fno-trapping-math -fno-semantic-interposition
 
 .PHONY: sim test-sim
 sim: $(SIM_LIBRARY)

@@ -21,16 +21,15 @@ void unlock_driver(const bool *locked)
         pthread_mutex_unlock(&lock);
 }
 
-CUresult refuse(const char *caller, CUresult code, const char *format, ...)
+void report_refusal(const char *caller, const char *format, ...)
 {
     char reason[sizeof driver.problem.text];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
-    complain(&driver.problem, code, "%s%s%s", caller ? caller : "", caller ? ": " : "", reason);
+    complain(&driver.problem, CUDA_SUCCESS, "%s%s%s", caller ? caller : "", caller ? ": " : "", reason);
     fprintf(stderr, "kiln-sim: %s\n", driver.problem.text);
-    return code;
 }
 
 CUresult need_init(const char *caller)

@@ -143,8 +143,9 @@ bool lock_driver(void);
 void unlock_driver(const bool *locked);
 CUresult need_init(const char *caller);
 CUresult need_device(const char *caller, CUdevice device);
-/* Prints the reason, keeps it for kiln_sim_last_fault, and returns the code. */
-PRINTF_LIKE(3) CUresult refuse(const char *caller, CUresult code, const char *format, ...);
+/* Prints the reason, keeps it for kiln_sim_last_fault, and gives the code. A macro, so that checkers see which. */
+#define refuse(caller, code, ...) (report_refusal(caller, __VA_ARGS__), (code))
+PRINTF_LIKE(2) void report_refusal(const char *caller, const char *format, ...);
 uint64_t new_object_id(void);
 void *object_create(enum object_kind kind, size_t size, void *owner, void (*release)(struct object *object));
 void object_destroy(void *handle);

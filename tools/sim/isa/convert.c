@@ -46,8 +46,8 @@ SCALAR(from_float)
 /* count is whether the two sources share one register. Otherwise a goes in the upper half. */
 SCALAR(to_pair)
 {
-    uint64_t upper = in->count ? a >> types[in->source_type].bits : a, lower = in->count ? a : b;
-    return from_float(in, upper, 0, 0) << types[in->type].bits | from_float(in, lower, 0, 0);
+    uint64_t upper = in->count ? a >> (types[in->source_type].bits == 8 ? 8 : 16) : a, lower = in->count ? a : b;
+    return from_float(in, upper, 0, 0) << (types[in->type].bits == 8 ? 8 : 16) | from_float(in, lower, 0, 0);
 }
 
 COMPUTE32(f32_from_f16, canonical_f32(f32_of_f16(a)))
@@ -106,9 +106,9 @@ void emit_extension(struct decoder *d, struct value to, row_id from, enum type t
 
 SCALAR(pack_saturated)
 {
-    unsigned bits = types[in->type].bits;
-    uint64_t upper = (uint64_t)clamp_to((int32_t)a, in->type), lower = (uint64_t)clamp_to((int32_t)b, in->type);
-    return c << 2 * bits | (upper & low_bits(bits)) << bits | (lower & low_bits(bits));
+    uint64_t mask = low_bits(types[in->type].bits),
+             packed = c * (mask + 1) + ((uint64_t)clamp_to((int32_t)a, in->type) & mask);
+    return packed * (mask + 1) + ((uint64_t)clamp_to((int32_t)b, in->type) & mask);
 }
 
 static void decode_pack(struct decoder *d)

@@ -4,8 +4,9 @@
 
 #include "ptx/kernel.h"
 
-/* One copy of the function per x86 vector width, chosen on loading. ThreadSanitizer starts too late for that. */
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12 && !defined(__SANITIZE_THREAD__)
+/* One copy of the function for each x86 vector width, chosen on loading. Sanitized code would gain nothing. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12 && \
+    !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
 #define VECTORISED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
 #else
 #define VECTORISED

@@ -94,7 +94,7 @@ static void access_any_space(struct warp *warp, struct access *access, bool is_w
     lane_mask all = access->lanes, lanes_in[SPACE_GLOBAL + 1] = {0};
     FOR_LANES (all)
         lanes_in[space_of(access->address[lane])] |= lane_bit(lane);
-    for (enum space space = SPACE_SHARED; space <= SPACE_GLOBAL; space++) {
+    for (int space = SPACE_SHARED; space <= SPACE_GLOBAL; space++) {
         access->lanes = lanes_in[space];
         FOR_LANES (access->lanes)
             access->address[lane] -= window_of(space);
