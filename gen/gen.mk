@@ -1,15 +1,23 @@
-# The generator. Its Lua driver and the bundle format header are embedded, so the program stands alone.
+# The generator. It embeds its own sources, which it runs and knows itself by, and the runtime's, for --amalgamate.
 KILN_GEN := $(BUILD)/bin/kiln-gen
 GEN_OBJECTS := $(call objects_of,$(wildcard gen/*.c))
-GEN_EMBEDDED := $(sort $(wildcard gen/lua/*.lua)) runtime/src/bundle_format.h
-GEN_FLAGS = -D_GNU_SOURCE -Iruntime/include $(shell pkg-config --cflags lua5.4 libxxhash)
+GEN_CODE := $(sort $(wildcard gen/*.[ch] gen/lua/*.lua runtime/*/*.[ch] runtime/*/*/*.[ch]))
+GEN_EMBEDDED := $(GEN_CODE) $(wildcard generated/kiln_args.h LICENSE)
+GEN_CPPFLAGS = -D_GNU_SOURCE -Iruntime/include $(shell pkg-config --cflags lua5.4 libxxhash)
 
-$(GEN_OBJECTS): OBJECT_FLAGS = $(GEN_FLAGS)
-$(KILN_GEN): $(GEN_OBJECTS) $(BUILD)/obj/gen/embedded.o
+$(GEN_OBJECTS): OBJECT_FLAGS = $(GEN_CPPFLAGS)
+$(KILN_GEN): $(GEN_OBJECTS) $(BUILD)/obj/gen/embedded.o | gen-links
 	$(LINK) $(shell pkg-config --libs lua5.4 libxxhash)
 
+# The build folder gets the layout of an installation, so the program finds its files by one rule wherever it lies.
+.PHONY: gen-links
+gen-links:
+	@mkdir -p $(BUILD)/share/kiln $(BUILD)/libexec/kiln
+	@ln -sfnr templates $(BUILD)/share/kiln/templates && ln -sfnr .toolchain $(BUILD)/libexec/kiln/toolchain
+
 # Names and contents in turn, each ended by a NUL, and one more NUL after the last.
-$(BUILD)/obj/gen/embedded.o: $(GEN_EMBEDDED) gen/gen.mk
+# The folders are prerequisites so that a file which is removed leaves the program too.
+$(BUILD)/obj/gen/embedded.o: $(GEN_EMBEDDED) $(sort $(dir $(GEN_CODE))) gen/gen.mk
 	@mkdir -p $(@D)
 	@{ printf '.section .note.GNU-stack,"",%%progbits\n.section .rodata\n.globl embedded_files\nembedded_files:\n'; \
 	   printf '.asciz "%s"\n.incbin "%s"\n.byte 0\n' $(foreach file,$(GEN_EMBEDDED),$(file) $(file)); \

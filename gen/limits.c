@@ -8,7 +8,7 @@
 
 #include "host.h"
 
-#define CAP_SECONDS 5
+#define CAP_SECONDS 3
 #define CAP_MIB 256
 #define QUOTED(number) #number
 #define TEXT(number) QUOTED(number)

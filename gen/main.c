@@ -13,30 +13,42 @@ enum { FAILED = 1, BAD_USAGE = 2 };
 
 extern const char embedded_files[];
 
-static const char usage[] = "usage: kiln-gen MANIFEST -o DIR [options]\n"
-                            "Bakes the kernels that MANIFEST asks for into DIR/kiln_bundle.c.\n\n"
-                            "  -o, --output DIR        where the bundle and its readable kernels go\n"
-                            "      --targets LIST      bake these instead of the manifest's, as in sm_87,sm_90\n"
-                            "      --ptxas FILE        an assembler to prefer; may be repeated\n"
-                            "  -j, --jobs N            assemblers at once (default: one per core)\n"
-                            "      --timeout SECONDS   for one assembler run (default: 300)\n"
-                            "      --cache DIR         assembled kernels (default: .cache in the output folder)\n"
-                            "      --templates DIR     Kiln's own templates (default: found beside the program)\n"
-                            "      --lock FILE         also write a digest of each variant's PTX\n"
-                            "      --args-header FILE  also write the C form of the kernels' argument blocks\n"
-                            "      --rewrite FILE      print a template as the plain Lua that it runs as\n"
-                            "  -q, --quiet             print only errors and notes\n"
-                            "  -h, --help\n"
-                            "      --version\n";
+static const char usage[] =
+    "usage: kiln-gen MANIFEST -o DIR [options]\n"
+    "Bakes the kernels that MANIFEST asks for into DIR/kiln_bundle.c.\n\n"
+    "  -o, --output DIR        where the bundle and its readable kernels go\n"
+    "      --amalgamate        write kiln.c and kiln.h instead, which hold the runtime too\n"
+    "      --check             only look for mistakes, without ptxas; with -o, write just kiln_bundle.h\n"
+    "      --targets LIST      bake these instead of the manifest's, as in sm_87,sm_90\n"
+    "      --ptxas FILE        use this assembler and look for no other; may be repeated\n"
+    "  -j, --jobs N            assemblers at once (default: one per core)\n"
+    "      --timeout SECONDS   for one assembler run (default: 300)\n"
+    "      --cache DIR         assembled kernels (default: .cache in the output folder)\n"
+    "      --templates DIR     Kiln's own templates (default: ../share/kiln/templates)\n"
+    "      --lock FILE         also write a digest of each variant's PTX\n"
+    "      --args-header FILE  also write the C form of the kernels' argument blocks\n"
+    "      --rewrite FILE      print a template as the plain Lua that it runs as\n"
+    "  -q, --quiet             print only errors and notes\n"
+    "  -h, --help\n"
+    "      --version\n";
 
 static const struct option known_options[] = {
-    {"output", required_argument, NULL, 'o'},    {"targets", required_argument, NULL, 1},
-    {"ptxas", required_argument, NULL, 2},       {"jobs", required_argument, NULL, 'j'},
-    {"timeout", required_argument, NULL, 3},     {"cache", required_argument, NULL, 4},
-    {"templates", required_argument, NULL, 5},   {"lock", required_argument, NULL, 6},
-    {"args-header", required_argument, NULL, 7}, {"rewrite", required_argument, NULL, 8},
-    {"quiet", no_argument, NULL, 'q'},           {"help", no_argument, NULL, 'h'},
-    {"version", no_argument, NULL, 'V'},         {NULL, 0, NULL, 0},
+    {"output", required_argument, NULL, 'o'},
+    {"targets", required_argument, NULL, 1},
+    {"ptxas", required_argument, NULL, 2},
+    {"jobs", required_argument, NULL, 'j'},
+    {"timeout", required_argument, NULL, 3},
+    {"cache", required_argument, NULL, 4},
+    {"templates", required_argument, NULL, 5},
+    {"lock", required_argument, NULL, 6},
+    {"args-header", required_argument, NULL, 7},
+    {"rewrite", required_argument, NULL, 8},
+    {"quiet", no_argument, NULL, 'q'},
+    {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'V'},
+    {"amalgamate", no_argument, NULL, 9},
+    {"check", no_argument, NULL, 10},
+    {NULL, 0, NULL, 0},
 };
 
 static void append_option(lua_State *L, const char *name, const char *value)
@@ -80,10 +92,11 @@ static void add_embedded_files(lua_State *L)
     lua_newtable(L);
     luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
     for (const char *path = embedded_files; *path;) {
-        const char *text = path + strlen(path) + 1, *name = strrchr(path, '/') + 1, *dot = strrchr(name, '.');
+        const char *text = path + strlen(path) + 1, *dot = strrchr(path, '.');
         lua_pushstring(L, text);
         lua_setfield(L, -3, path);
-        if (strcmp(dot, ".lua") == 0) {
+        if (dot && strcmp(dot, ".lua") == 0) {
+            const char *name = strrchr(path, '/') + 1;
             lua_pushlstring(L, name, (size_t)(dot - name));
             if (luaL_loadbuffer(L, text, strlen(text), lua_pushfstring(L, "=%s", path)) != LUA_OK)
                 lua_error(L);
@@ -117,9 +130,20 @@ static int run_driver(lua_State *L)
     return 1;
 }
 
+/* Whatever started the generator may have ignored or blocked what the timers and wait() depend on. */
+static void reset_inherited_signals(void)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    signal(SIGCHLD, SIG_DFL);
+    signal(SIGALRM, SIG_DFL);
+}
+
 int main(int argc, char **argv)
 {
     signal(SIGXFSZ, SIG_IGN); /* a file size limit is then a write error like any other */
+    reset_inherited_signals();
     lua_State *L = limits_new_state();
     if (!L) {
         fputs("kiln-gen: out of memory\n", stderr);

@@ -14,23 +14,25 @@
 
 enum { MAX_ARGUMENTS = 32, CANNOT_RUN = 127 };
 
-static _Noreturn void become(const char *const *arguments, int log, unsigned seconds)
+static _Noreturn void become(const char *const *arguments, const char *folder, int log, unsigned seconds)
 {
     /* Both outlive exec: the child dies with the generator, or when its time is up. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(seconds);
     dup2(log, STDOUT_FILENO);
     dup2(log, STDERR_FILENO);
-    execv(arguments[0], (char *const *)arguments);
+    if (chdir(folder) == 0)
+        execv(arguments[0], (char *const *)arguments);
     perror(arguments[0]);
     _exit(CANNOT_RUN);
 }
 
-/* host.spawn(arguments, log_path, seconds): the id of a process whose output goes to the log. */
+/* host.spawn(arguments, folder, log_path, seconds): the id of a process that works in the folder. */
 static int spawn(lua_State *L)
 {
-    const char *arguments[MAX_ARGUMENTS + 1] = {0}, *log_path = luaL_checkstring(L, 2);
-    lua_Integer count = luaL_len(L, 1), seconds = luaL_checkinteger(L, 3);
+    const char *arguments[MAX_ARGUMENTS + 1] = {0}, *folder = luaL_checkstring(L, 2),
+                                          *log_path = luaL_checkstring(L, 3);
+    lua_Integer count = luaL_len(L, 1), seconds = luaL_checkinteger(L, 4);
     luaL_argcheck(L, count > 0 && count <= MAX_ARGUMENTS, 1, "too few or too many arguments");
     luaL_checkstack(L, MAX_ARGUMENTS, NULL);
     for (int i = 0; i == 0 || i < count; i++) {
@@ -42,7 +44,7 @@ static int spawn(lua_State *L)
         return luaL_fileresult(L, false, log_path);
     pid_t child = fork();
     if (child == 0)
-        become(arguments, log, (unsigned)seconds);
+        become(arguments, folder, log, (unsigned)seconds);
     close(log);
     if (child < 0)
         return luaL_fileresult(L, false, arguments[0]);
@@ -50,13 +52,18 @@ static int spawn(lua_State *L)
     return 1;
 }
 
-/* host.wait(): the id of the next child to end, and what went wrong with it, if anything did. */
+/* host.wait(children): the next of the table's keys to end, and what went wrong with it, if anything did. */
 static int wait_for_child(lua_State *L)
 {
     int status;
-    pid_t child = wait(&status);
-    if (child < 0)
-        return luaL_error(L, "waiting for ptxas: %s", strerror(errno));
+    pid_t child;
+    luaL_checktype(L, 1, LUA_TTABLE);
+    do { /* a shell that ends in exec hands its own children down */
+        lua_settop(L, 1);
+        child = wait(&status);
+        if (child < 0)
+            return luaL_error(L, "waiting for ptxas: %s", strerror(errno));
+    } while (lua_rawgeti(L, 1, child) == LUA_TNIL);
     lua_pushinteger(L, child);
     if (WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM)
         lua_pushliteral(L, "gave no answer in time (see --timeout)");

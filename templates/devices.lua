@@ -1,10 +1,10 @@
--- Names that a manifest may use in place of a target.
+-- Names that a manifest may use in place of a target, with or without "Jetson" before them.
 
 ---@class Device
 ---@field name string
 ---@field aliases string[]?
 ---@field target string
----@field jetpacks table<string, string> the CUDA release of each JetPack that runs on it
+---@field jetpacks table<string, string> the CUDA release of each JetPack that Kiln runs on; a lone one is the default
 
 ---@type Device[]
 return {

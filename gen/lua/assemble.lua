@@ -47,10 +47,18 @@ local function explain_failure(module, assembler, failure, log)
   if not number then
     number, complaint = log:match(", line (%d+); fatal%s*: ([^\n]*)")
   end
+  -- An undeclared register first shows as a mismatch of its instruction's arguments.
+  complaint = number and log:match(", line " .. number .. "; error%s*: (Unknown symbol[^\n]*)") or complaint
   local ptx, origins = table.unpack(instantiate(module, true))
   local origin = number and origins[tonumber(number)]
   if not origin then
-    refuse(module, "%s %s\n%s", files.shown(assembler.path), failure, (log:gsub("ptxas info[^\n]*\n", ""):gsub("\n$", "")))
+    refuse(
+      module,
+      "%s %s%s",
+      files.shown(assembler.path),
+      failure,
+      (("\n" .. log):gsub("\nptxas info[^\n]*", ""):gsub("\n[^\n]*stack frame[^\n]*", ""):gsub("\n$", ""))
+    )
   end
   local lines = ptx:gmatch("[ ]*([^\n]*)\n")
   local text
@@ -64,6 +72,10 @@ end
 ---@param module Module
 ---@param log string
 local function check_resources(module, log)
+  local loss = log:match("Potential Performance Loss[^\n]*") -- wgmma that runs one at a time, or an ignored setmaxnreg
+  if loss then
+    refuse(module, "ptxas: %s", loss)
+  end
   for _, entry in ipairs(module.entries) do
     local report = log:match("Function properties for " .. entry.name .. "\n([^\n]*\n[^\n]*)") or ""
     local stack, spilled = report:match("(%d+) bytes stack frame, (%d+) bytes spill stores")
@@ -76,10 +88,27 @@ local function check_resources(module, log)
     elseif stack ~= "0" then
       refuse(module, "%s uses %s bytes of local memory", entry.name, stack)
     elseif shared > module.target.shared_per_block then
-      refuse(module, "%s needs %d bytes of shared memory; the target has %d", entry.name, shared,
-        module.target.shared_per_block)
+      refuse(
+        module,
+        "%s needs %d bytes of shared memory; the target has %d",
+        entry.name,
+        shared,
+        module.target.shared_per_block
+      )
     end
   end
+end
+
+---A full disk can cut a cubin short, and the cache would then keep it. Its tables of headers come last.
+---@param cubin string
+---@return boolean
+local function is_whole(cubin)
+  if #cubin < 64 or cubin:sub(1, 4) ~= "\127ELF" then
+    return false
+  end
+  local programs, sections = string.unpack("<i8i8", cubin, 33)
+  local program_size, program_count, section_size, section_count = string.unpack("<I2I2I2I2", cubin, 55)
+  return #cubin >= math.max(programs + program_size * program_count, sections + section_size * section_count)
 end
 
 -- A cache entry opens with the hash of its rest, so a damaged one is simply a miss.
@@ -124,15 +153,20 @@ function assemble.all(modules, workshop)
   end
 
   local function finish_one()
-    local child, failure = host.wait()
+    local child, failure = host.wait(running)
     local job = running[child]
     running[child], count = nil, count - 1
     local cubin, log = files.read(job.stem .. ".cubin") or "", files.read(job.stem .. ".log") or ""
-    if failure or cubin:sub(1, 4) ~= "\127ELF" then
-      explain_failure(job.module, workshop.assemblers[job.module.target], failure or "wrote no cubin", log)
+    if failure or not is_whole(cubin) then
+      explain_failure(
+        job.module,
+        workshop.assemblers[job.module.target],
+        failure or "wrote no whole cubin; is the disk full?",
+        log
+      )
     end
     accept(job.module, cubin, log)
-    write_cached(job.cached, cubin, log)
+    write_cached(job.cached, cubin, (log:gsub("[^\n]*Compile time[^\n]*\n", "")))
     for _, ending in ipairs({ ".ptx", ".cubin", ".log" }) do
       os.remove(job.stem .. ending)
     end
@@ -141,7 +175,10 @@ function assemble.all(modules, workshop)
   for index, module in ipairs(modules) do
     local assembler, ptx = workshop.assemblers[module.target], instantiate(module)[1]
     local command = { assembler.path, "--verbose", "--opt-level=3", "--gpu-name=" .. module.arch }
-    local cached = workshop.cache .. "/" .. files.digest(ptx) .. files.digest(assembler.version .. table.concat(command, " ", 2))
+    local cached = workshop.cache
+      .. "/"
+      .. files.digest(ptx)
+      .. files.digest(assembler.version .. table.concat(command, " ", 2))
     local cubin, log = read_cached(cached)
     module.ptx = ptx
     if cubin then
@@ -152,8 +189,9 @@ function assemble.all(modules, workshop)
       end
       local stem = workshop.scratch .. "/" .. index
       files.write(stem .. ".ptx", ptx)
-      table.move({ "--output-file", stem .. ".cubin", stem .. ".ptx" }, 1, 3, #command + 1, command)
-      local child, why_not = host.spawn(command, stem .. ".log", workshop.timeout)
+      -- ptxas reads quotes and commas in its arguments as syntax, so it gets no path of the user's.
+      table.move({ "--output-file", index .. ".cubin", index .. ".ptx" }, 1, 3, #command + 1, command)
+      local child, why_not = host.spawn(command, workshop.scratch, stem .. ".log", workshop.timeout)
       if not child then
         return errors.raise(nil, "cannot run ptxas: %s", why_not)
       end

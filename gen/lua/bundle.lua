@@ -1,4 +1,4 @@
--- Writes kiln_bundle.c: the tables of runtime/src/bundle_format.h, and every image once.
+-- Writes a bundle as C: the tables of runtime/src/bundle_format.h, and every image once.
 local errors = require("errors")
 local lists = require("lists")
 local schema = require("schema")
@@ -48,7 +48,8 @@ function CArray:definition()
 end
 
 -- In the order of struct kiln_bundle.
-local ARRAYS = { "targets", "images", "forms", "activations", "precisions", "fields", "rules", "tensor_maps", "kernels", "rows" }
+local ARRAYS =
+  { "targets", "images", "forms", "activations", "precisions", "fields", "rules", "tensor_maps", "kernels", "rows" }
 
 ---@return table<string, CArray>
 local function new_arrays()
@@ -95,14 +96,32 @@ local function add_kernel(arrays, entry, image)
     return ("{%s, %d, %d}"):format(table.concat(fields, ", "), map.box_columns, map.box_rows)
   end)
   local counts = {
-    image, variant.threads, entry.registers, variant.shared or 0, resident_blocks(entry), arrays.rules:add_run(rules),
-    #rules, arrays.tensor_maps:add_run(maps), #maps, variant.partial_bytes or 0, variant.persistent and 1 or 0,
+    image,
+    variant.threads,
+    entry.registers,
+    variant.shared or 0,
+    resident_blocks(entry),
+    arrays.rules:add_run(rules),
+    #rules,
+    arrays.tensor_maps:add_run(maps),
+    #maps,
+    variant.partial_bytes or 0,
+    variant.persistent and 1 or 0,
   }
   -- Without a cost, a tuned variant beats the general one, and the first that applies wins.
   local setup = cost.setup or variant.cost and 0 or variant.name == "general" and 1e9 or 0
-  return arrays.kernels:add('{"%s", "%s", %s, {%s}, %s, {%.2ff, %.2ff, %.2ff, %.2ff}}', entry.name, variant.name,
-    table.concat(counts, ", "), table.concat(lists.map(variant.grid, axis), ", "), axis(variant.depth),
-    setup, cost.step or 0, cost.latency or 0, cost.merge or 0)
+  return arrays.kernels:add(
+    '{"%s", "%s", %s, {%s}, %s, {%.2ff, %.2ff, %.2ff, %.2ff}}',
+    entry.name,
+    variant.name,
+    table.concat(counts, ", "),
+    table.concat(lists.map(variant.grid, axis), ", "),
+    axis(variant.depth),
+    setup,
+    cost.step or 0,
+    cost.latency or 0,
+    cost.merge or 0
+  )
 end
 
 ---@param target Target
@@ -141,7 +160,15 @@ end
 ---@return BakedTarget[]
 local function baked_targets(plan, assemblers)
   local function baked(name, target, is_text)
-    return { name = name, target = target, assembler = assemblers[target], is_text = is_text, bytes = 0, kernels = 0, cells = 0 }
+    return {
+      name = name,
+      target = target,
+      assembler = assemblers[target],
+      is_text = is_text,
+      bytes = 0,
+      kernels = 0,
+      cells = 0,
+    }
   end
   local targets = lists.map(plan.targets, function(choice)
     return baked(choice.target.name, choice.target, false)
@@ -178,7 +205,7 @@ end
 ---@param assemblers table<Target, Assembler>
 ---@return string c
 ---@return BakedTarget[]
-function bundle.source(plan, known, walked, assemblers)
+function bundle.tables(plan, known, walked, assemblers)
   local arrays, targets = new_arrays(), baked_targets(plan, assemblers)
   local pool, pool_size, image_of, cell_of, rows = {}, 0, {}, {}, {}
 
@@ -193,31 +220,59 @@ function bundle.source(plan, known, walked, assemblers)
 
   local function add_row(row, baked, position, kernel)
     local form = row.form
-    local cell = ("%s.%s.%s %s %s %s"):format(form.name, form.class or "", form.layout or "", row.activation.name,
-      row.precision.name, baked.name)
+    local cell = ("%s.%s.%s %s %s %s"):format(
+      form.name,
+      form.class or "",
+      form.layout or "",
+      row.activation.name,
+      row.precision.name,
+      baked.name
+    )
     local key = host.hash(cell)
     if (cell_of[key] or cell) ~= cell then
       errors.raise(form.where, "the cells '%s' and '%s' have the same hash; rename one", cell, cell_of[key])
     end
     baked.cells, cell_of[key] = baked.cells + (cell_of[key] and 0 or 1), cell
-    local form_index = arrays.forms:add('{"%s", "%s", "%s", %d}', form.name, form.class or "", form.layout or "", form.params.size)
+    local form_index =
+      arrays.forms:add('{"%s", "%s", "%s", %d}', form.name, form.class or "", form.layout or "", form.params.size)
     local precision = arrays.precisions:add('"%s"', row.precision.name)
-    local text = ("{0x%016xu, %d, %d, %d, %d, %d}"):format(key, kernel, form_index, row.activation.selector, precision, position)
+    local text = ("{0x%016xu, %d, %d, %d, %d, %d}"):format(
+      key,
+      kernel,
+      form_index,
+      row.activation.selector,
+      precision,
+      position
+    )
     rows[#rows + 1] = { key = key, order = #rows, text = text }
   end
 
+  local named = {}
   for _, activation in ipairs(known.activations) do
-    arrays.activations:add('{"%s", 0x%016xu}', activation.name, bundle.activation_id(activation))
+    local id = bundle.activation_id(activation)
+    if named[id] then
+      errors.raise(activation.where, "'%s' and '%s' have the same hash; rename one", activation.name, named[id])
+    end
+    named[id] = activation.name
+    arrays.activations:add('{"%s", 0x%016xu}', activation.name, id)
   end
   for _, baked in ipairs(targets) do
-    local position = arrays.targets:add('{"%s", "%s", %d, %d, 0x%x, %d}', baked.name, baked.assembler.version,
-      baked.target.sm, baked.assembler.driver, served_minors(baked.target, known), baked.is_text and 1 or 0)
+    local position = arrays.targets:add(
+      '{"%s", "%s", %d, %d, 0x%x, %d}',
+      baked.name,
+      baked.assembler.version,
+      baked.target.sm,
+      baked.assembler.driver,
+      served_minors(baked.target, known),
+      baked.is_text and 1 or 0
+    )
     local kernel_of = {}
     for _, row in ipairs(walked.rows) do
       local entry, module = row.entry, row.entry.module
       if module.target == baked.target and not (baked.is_text and module.variant.arch_suffix) then
         if not kernel_of[entry] then
-          kernel_of[entry] = add_kernel(arrays, entry, add_image(baked.is_text and module.ptx or module.cubin, baked, position))
+          kernel_of[entry] =
+            add_kernel(arrays, entry, add_image(baked.is_text and module.ptx or module.cubin, baked, position))
           baked.kernels = baked.kernels + 1
         end
         add_row(row, baked, position, kernel_of[entry])
@@ -231,7 +286,7 @@ function bundle.source(plan, known, walked, assemblers)
     return row.text
   end)
 
-  local parts = { "/* Generated by kiln-gen. Do not edit. */\n", host.embedded["runtime/src/bundle_format.h"] }
+  local parts = {}
   for _, name in ipairs(ARRAYS) do
     parts[#parts + 1] = arrays[name]:definition()
   end
@@ -239,8 +294,14 @@ function bundle.source(plan, known, walked, assemblers)
   local counts = lists.map({ "targets", "images", "activations", "kernels", "rows" }, function(name)
     return #arrays[name].items
   end)
-  parts[#parts + 1] = ('const struct kiln_bundle kiln_%s_bundle = {\nKILN_BUNDLE_FORMAT, "%s", %s,\nkiln_baked_%s,\n%s\n};\n')
-    :format(plan.name, plan.name, table.concat(counts, ", "), table.concat(ARRAYS, ", kiln_baked_"), "(const char *)&kiln_baked_bytes")
+  local whole = 'const struct kiln_bundle kiln_%s_bundle = {\nKILN_BUNDLE_FORMAT, "%s", %s,\nkiln_baked_%s,\n%s\n};\n'
+  parts[#parts + 1] = whole:format(
+    plan.name,
+    plan.name,
+    table.concat(counts, ", "),
+    table.concat(ARRAYS, ", kiln_baked_"),
+    "(const char *)&kiln_baked_bytes"
+  )
   return table.concat(parts, "\n"), targets
 end
 

@@ -13,8 +13,10 @@ local catalog = {}
 ---@class Form: Operation an operation in one class and layout
 ---@field params Params
 ---@field label string operation.class.layout, with the parts that it has
+---@field symbol string the same with underscores
 ---@field where string
 ---@field is_users boolean
+---@field variant_names { name: string }[]? kept by the first manifest entry that needs them
 
 ---@class Catalog
 ---@field targets Target[]
@@ -23,16 +25,14 @@ local catalog = {}
 ---@field activations Activation[]
 ---@field forms Form[]
 
----@param list table[]
----@param key string
+---@param seen table<string, table> by name
+---@param name string
 ---@param item table
-local function add_once(list, key, item)
-  for _, other in ipairs(list) do
-    if other[key] == item[key] then
-      errors.raise(item.where, "'%s' is already defined at %s", item[key], other.where)
-    end
+local function claim(seen, name, item)
+  if seen[name] then
+    errors.raise(item.where, "'%s' is already defined at %s", name, seen[name].where)
   end
-  table.insert(list, item)
+  seen[name] = item
 end
 
 ---The `kiln` table that templates see.
@@ -41,11 +41,13 @@ end
 ---@return table
 local function declarations(known, is_users)
   local kiln = { params = params.block, group = params.group, unique = emit.unique }
+  local activations, forms = {}, {}
   function kiln.activation(activation)
     local where = errors.script_stack()[1]
     schema.check("activation", activation, where)
     activation.where, activation.selector, activation.is_users = where, #known.activations, is_users()
-    add_once(known.activations, "name", activation)
+    claim(activations, activation.name, activation)
+    table.insert(known.activations, activation)
   end
   function kiln.operation(form)
     local where = errors.script_stack()[1]
@@ -59,9 +61,11 @@ local function declarations(known, is_users)
       end
     end
     form.label = form.name .. (form.class and "." .. form.class or "") .. (form.layout and "." .. form.layout or "")
-    form.params = form.params.by_name and form.params or params.block((form.label:gsub("%.", "_")), form.params)
+    form.symbol = form.label:gsub("%.", "_")
+    form.params = form.params.by_name and form.params or params.block(form.symbol, form.params)
     form.where, form.is_users = where, is_users()
-    add_once(known.forms, "label", form)
+    claim(forms, form.symbol, form)
+    table.insert(known.forms, form)
   end
   return kiln
 end
@@ -72,7 +76,7 @@ end
 ---@return Catalog
 function catalog.load(folders, manifest)
   local known = { activations = {}, forms = {} }
-  local loaded, loading, environment = {}, true, nil
+  local loaded, loading, environment = {}, true, {}
   local current = 1
 
   local function run_file(path)
@@ -86,7 +90,10 @@ function catalog.load(folders, manifest)
 
   local function require_template(name)
     assert(loading, "require belongs at the top of a file")
-    assert(name:find("^[%w_][%w_.-]*$") and not name:find("..", 1, true), "a module is named like lib.gemm")
+    assert(
+      type(name) == "string" and name:find("^[%w_][%w_.-]*$") and not name:find("..", 1, true),
+      "a module is named like lib.gemm"
+    )
     for _, folder in ipairs(folders) do
       local path = folder .. "/" .. name:gsub("%.", "/") .. ".lua"
       if host.real_path(path) then
@@ -99,13 +106,15 @@ function catalog.load(folders, manifest)
   local kiln = declarations(known, function()
     return current > 1
   end)
-  environment = sandbox.environment({ kiln = kiln, ptx = emit.ptx, require = require_template }, "")
+  local globals = { kiln = kiln, ptx = emit.ptx, require = require_template, setmetatable = sandbox.setmetatable }
+  environment = sandbox.environment(globals, "", "declare it local")
   sandbox.run(folders[1], nil, function()
     known.targets, known.devices = require_template("targets"), require_template("devices")
     known.precisions = require_template("precisions")
   end)
   for index, folder in ipairs(folders) do
     current = index
+    table.insert(sandbox.sources, "the next folder")
     for _, name in ipairs(files.list(folder)) do
       local path = folder .. "/" .. name
       if name:find("%.lua$") and host.real_path(path) ~= manifest then
@@ -149,7 +158,10 @@ function catalog.variants(form, precision, target)
     if type(variants) == "function" then
       variants = variants({ precision = precision, target = target })
     end
-    assert(type(variants) == "table", "variants must return a list")
+    assert(
+      type(variants) == "table" and not rawget(variants, "body"),
+      "variants is a list, or a function that returns one"
+    )
     local seen = {}
     for _, variant in ipairs(variants) do
       local where = catalog.place_of(variant, form)

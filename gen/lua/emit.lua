@@ -132,10 +132,13 @@ end
 ---@return string ptx
 ---@return table<integer, string[]> origins by line number
 function emit.module(module, traced)
-  local lines, origins, variant = {}, {}, module.variant
+  local lines, origins, number, variant = {}, {}, 0, module.variant
   local function add(line, origin)
     lines[#lines + 1] = line
-    origins[#lines] = origin
+    for _ in (traced and line .. "\n" or ""):gmatch("\n") do -- a splice may bring line breaks
+      number = number + 1
+      origins[number] = origin
+    end
   end
   add(".version " .. (variant.ptx_version or module.target.ptx_version))
   add(".target " .. module.arch)

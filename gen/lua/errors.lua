@@ -1,5 +1,11 @@
 -- Mistakes that the user can mend: where, what was found, and what was needed.
+local lexer = require("lexer")
+
 local errors = {}
+
+---The text of each script, by the name that messages give it.
+---@type table<string, string>
+errors.scripts = {}
 
 ---@class Mistake
 ---@field text string
@@ -8,6 +14,7 @@ local errors = {}
 ---@param where string? a file, or file:line
 ---@param format string
 ---@param ... any
+---@return any never
 function errors.raise(where, format, ...)
   error({ text = (where or "kiln-gen") .. ": " .. format:format(...) }, 0)
 end
@@ -61,24 +68,49 @@ local function distance(a, b)
   return rows[#a][#b]
 end
 
+---Tables keep no line numbers. This moves from where one is used to where its file spells a word of it.
+---@param where string file:line
+---@param word any
+---@return string
+function errors.near(where, word)
+  local path, line = where:match("^(.*):(%d+)$")
+  local tokens, found = lexer(errors.scripts[path] or ""), nil
+  for index, token in ipairs(tokens) do
+    local is_variable = token.kind == "name" and (tokens[index + 1] or token).text ~= "="
+    if token.text == tostring(word) and not is_variable then
+      found = token.line
+      if found >= tonumber(line) then
+        break
+      end
+    end
+  end
+  return found and path .. ":" .. found or where
+end
+
 ---@param where string
 ---@param what string the kind of thing
 ---@param found any
 ---@param choices string[]
-function errors.unknown(where, what, found, choices)
-  local word = tostring(found):sub(1, 64)
+---@param spellings table<string, string>? other words for the choices
+---@return any never
+function errors.unknown(where, what, found, choices, spellings)
+  local word = tostring(found):sub(1, 64):gsub("%c", "?")
   local nearest, least = nil, math.huge
   for _, choice in ipairs(choices) do
     local edits = distance(word:lower(), choice)
+    for spelling, meaning in pairs(spellings or {}) do
+      edits = meaning == choice and math.min(edits, distance(word:lower(), spelling)) or edits
+    end
     if edits < least then
       nearest, least = choice, edits
     end
   end
+  where = errors.near(where, found)
   if not nearest then
-    errors.raise(where, "unknown %s '%s': there are none to choose from", what, word)
+    return errors.raise(where, "unknown %s '%s': there are none to choose from", what, word)
   end
   local listed = table.concat(choices, ", ")
-  errors.raise(where, "unknown %s '%s'; did you mean '%s'?\n  valid: %s", what, word, nearest, listed)
+  return errors.raise(where, "unknown %s '%s'; did you mean '%s'?\n  valid: %s", what, word, nearest, listed)
 end
 
 return errors

@@ -4,15 +4,19 @@ local errors = require("errors")
 local files = {}
 
 ---@param path string
+---@param limit integer? read no more bytes than this
 ---@return string? contents
 ---@return string? why_not
-function files.read(path)
+function files.read(path, limit)
   local file <close>, why_not = io.open(path, "rb")
   if not file then
     return nil, why_not
   end
-  local contents, failure = file:read("a")
-  return contents, failure and path .. ": " .. failure
+  local contents, failure = file:read(limit or "a")
+  if failure then
+    return nil, path .. ": " .. failure
+  end
+  return contents or ""
 end
 
 ---@param path string
@@ -92,20 +96,12 @@ function files.remove_folder(folder)
   os.remove(folder)
 end
 
----The first of these paths that exists in the program's folder or one above it, so a checkout or an install can move.
----@param ... string
----@return string?
-function files.beside_program(...)
-  local folder = host.real_path("/proc/self/exe") or "/"
-  while folder ~= "/" do
-    folder = files.parent(folder)
-    for _, relative in ipairs({ ... }) do
-      local found = host.real_path(folder .. "/" .. relative)
-      if found then
-        return found
-      end
-    end
-  end
+---A path within the installation, or the build folder, whose bin/ holds this program.
+---@param relative string
+---@return string
+function files.installed(relative)
+  local path = files.parent(files.parent(host.real_path("/proc/self/exe") or ".")) .. "/" .. relative
+  return host.real_path(path) or path
 end
 
 ---A path as short as the working folder allows, for messages.

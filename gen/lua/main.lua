@@ -1,10 +1,13 @@
 -- One run of the generator, from options to summary.
+local amalgamate = require("amalgamate")
 local assemble = require("assemble")
 local bundle = require("bundle")
 local catalog = require("catalog")
 local errors = require("errors")
+local extensions = require("extensions")
 local files = require("files")
 local headers = require("headers")
+local lists = require("lists")
 local manifest = require("manifest")
 local matrix = require("matrix")
 local output = require("output")
@@ -15,6 +18,8 @@ local toolchain = require("toolchain")
 ---@alias Options table<string, string[]> each option's values, in the order given
 
 local CLEAR_LINE = "\r\27[K"
+local HEADER_OPENING = headers.NOTICE .. '#include "kiln.h"\n'
+local FORMAT = "runtime/src/bundle_format.h"
 
 ---@param options Options
 ---@param name string
@@ -38,13 +43,11 @@ end
 ---@param options Options
 ---@return string
 local function own_templates(options)
-  local given = option(options, "templates")
-  local found = given and host.real_path(given .. "/targets.lua")
-    or not given and files.beside_program("share/kiln/templates/targets.lua", "templates/targets.lua")
-  if not found then
-    errors.raise(nil, "cannot find Kiln's templates %s; name their folder with --templates", given and "in " .. given or "beside the program")
+  local folder = option(options, "templates") or files.installed("share/kiln/templates")
+  if not host.real_path(folder .. "/targets.lua") then
+    errors.raise(nil, "cannot find Kiln's templates in %s; name their folder with --templates", folder)
   end
-  return files.parent(found or "")
+  return host.real_path(folder) or folder
 end
 
 ---@param done integer
@@ -52,8 +55,18 @@ end
 ---@param name string
 local function show_progress(done, total, name)
   local filled = 20 * done // total
-  io.stderr:write(CLEAR_LINE, ("[%s%s] %d/%d %s"):format(("#"):rep(filled), (" "):rep(20 - filled), done, total, name):sub(1, 79))
+  io.stderr:write(
+    CLEAR_LINE,
+    ("[%s%s] %d/%d %s"):format(("#"):rep(filled), (" "):rep(20 - filled), done, total, name):sub(1, 79)
+  )
   io.stderr:write(done == total and CLEAR_LINE or "")
+end
+
+---@param count integer
+---@param noun string
+---@return string
+local function counted(count, noun)
+  return ("%d %s%s"):format(count, noun, count == 1 and "" or "s")
 end
 
 ---@param path string
@@ -65,23 +78,74 @@ local function summarise(path, targets, assembled, modules)
   print(row:format("target", "cells", "kernels", "bytes", "ptxas", "oldest driver"))
   for _, baked in ipairs(targets) do
     local driver = ("CUDA %d.%d"):format(baked.assembler.driver // 1000, baked.assembler.driver % 1000 // 10)
-    print(row:format(baked.name, baked.cells, baked.kernels, baked.bytes, baked.is_text and "(PTX)" or baked.assembler.version, driver))
+    print(
+      row:format(
+        baked.name,
+        baked.cells,
+        baked.kernels,
+        baked.bytes,
+        baked.is_text and "(PTX)" or baked.assembler.version,
+        driver
+      )
+    )
     cells, kernels, bytes = cells + baked.cells, kernels + baked.kernels, bytes + baked.bytes
   end
-  print(("%s: %d cells, %d kernels, %d bytes (%d modules assembled, %d from the cache)"):format(
-    path, cells, kernels, bytes, assembled, modules - assembled))
+  local held = ("%s, %s, %d bytes"):format(counted(cells, "cell"), counted(kernels, "kernel"), bytes)
+  print(
+    ("%s: %s; %s assembled, %d from the cache"):format(path, held, counted(assembled, "module"), modules - assembled)
+  )
 end
 
+---Covers all that the output depends on, and no path.
 ---@param plan Manifest
 ---@param assemblers table<Target, Assembler>
----@param lock string? where the lock file goes
+---@param with_runtime boolean
+---@param lock string? the text of the lock file
 ---@return string
-local function digest_of_inputs(plan, assemblers, lock)
-  local inputs = { files.read("/proc/self/exe") or "", lock and files.read(lock) or "", table.concat(sandbox.sources, "\0") }
+local function digest_of_inputs(plan, assemblers, with_runtime, lock)
+  local inputs = { lock or "", table.concat(sandbox.sources, "\0") }
+  for _, path in ipairs(lists.keys(host.embedded)) do
+    inputs[#inputs + 1] = (with_runtime or path:find("^gen/") or path == FORMAT) and host.embedded[path] or nil
+  end
   for _, choice in ipairs(plan.targets) do
     inputs[#inputs + 1] = choice.target.name .. " " .. assemblers[choice.target].version
   end
   return files.digest(table.concat(inputs, "\0"))
+end
+
+---@param plan Manifest
+---@param known Catalog
+---@return string
+local function bundle_header(plan, known)
+  return HEADER_OPENING .. "\n" .. headers.bundle(plan, known)
+end
+
+---@param plan Manifest
+---@param known Catalog
+---@param modules Module[]
+---@param tables string the bundle, as C
+---@param with_runtime boolean
+---@return Product[]
+local function products_of(plan, known, modules, tables, with_runtime)
+  local products = {}
+  local function add(name, contents, durable)
+    table.insert(products, { name = name, contents = contents, durable = durable })
+  end
+  for _, module in ipairs(modules) do
+    local stem = "kernels/" .. module.target.name .. "/" .. module.name
+    add(stem .. ".ptx", module.ptx)
+    add(stem .. ".cubin", module.cubin)
+  end
+
+  if with_runtime then
+    add("kiln_bundle.h", HEADER_OPENING, true) -- so that one program builds either way
+    add("kiln.h", amalgamate.header(plan, known), true)
+    add("kiln.c", amalgamate.source(plan, tables), true)
+  else
+    add("kiln_bundle.h", bundle_header(plan, known), true)
+    add("kiln_bundle.c", table.concat({ headers.NOTICE, host.embedded[FORMAT], tables }, "\n"), true)
+  end
+  return products
 end
 
 ---@param options Options
@@ -103,35 +167,34 @@ local function bake(options, plan, known, folder)
     end,
   })
 
-  local timeout, bundle_path = count_option(options, "timeout", 300), folder .. "/kiln_bundle.c"
+  local timeout, with_runtime = count_option(options, "timeout", 300), options.amalgamate ~= nil
+  local jobs = count_option(options, "jobs", host.cores())
+  local bundle_path = folder:gsub("/$", "") .. (with_runtime and "/kiln.c" or "/kiln_bundle.c")
   local assemblers, notes = toolchain.choose(plan.targets, options.ptxas or {}, scratch, timeout)
   for _, note in ipairs(notes) do
     io.stderr:write("note: ", note, "\n")
   end
   local lock = not options.targets and option(options, "lock") or nil -- it describes the whole manifest
-  if output.is_current(folder, digest_of_inputs(plan, assemblers, lock)) then
+  if output.is_current(folder, digest_of_inputs(plan, assemblers, with_runtime, lock and files.read(lock))) then
     return options.quiet or print(bundle_path .. " is up to date")
   end
 
   local walked = matrix.walk(plan, known)
   local assembled = assemble.all(walked.modules, {
-    assemblers = assemblers, cache = option(options, "cache") or folder .. "/.cache", scratch = scratch,
-    jobs = count_option(options, "jobs", host.cores()), timeout = timeout,
+    assemblers = assemblers,
+    cache = option(options, "cache") or folder .. "/.cache",
+    scratch = scratch,
+    jobs = jobs,
+    timeout = timeout,
     progress = host.on_terminal and not options.quiet and show_progress or function() end,
   })
-  local source, targets = bundle.source(plan, known, walked, assemblers)
-  local products = {}
-  for _, module in ipairs(walked.modules) do
-    local stem = "kernels/" .. module.target.name .. "/" .. module.name
-    products[#products + 1] = { name = stem .. ".ptx", contents = module.ptx }
-    products[#products + 1] = { name = stem .. ".cubin", contents = module.cubin }
+  local tables, targets = bundle.tables(plan, known, walked, assemblers)
+  local lock_text = lock and headers.lock(walked)
+  local products = products_of(plan, known, walked.modules, tables, with_runtime)
+  output.publish(folder, scratch, digest_of_inputs(plan, assemblers, with_runtime, lock_text), products)
+  if lock and lock_text then
+    files.replace(lock, lock_text)
   end
-  products[#products + 1] = { name = "kiln_bundle.h", contents = headers.bundle(plan, known), durable = true }
-  products[#products + 1] = { name = "kiln_bundle.c", contents = source, durable = true }
-  if lock then
-    files.replace(lock, headers.lock(walked))
-  end
-  output.publish(folder, scratch, digest_of_inputs(plan, assemblers, lock), products)
   return options.quiet or summarise(bundle_path, targets, assembled, #walked.modules)
 end
 
@@ -143,25 +206,39 @@ local function run(options)
     return io.write(rewrite(sandbox.read(template), template))
   elseif path and #options.manifest > 1 then
     errors.raise(nil, "one manifest at a time, not %s", table.concat(options.manifest, " and "))
-  elseif (path or not args_header) and not (path and folder and folder ~= "") then
+  elseif folder == "" or not (path and (folder or options.check) or args_header and not path) then
     errors.raise(nil, "name a manifest and an output folder: kiln-gen MANIFEST -o DIR")
   end
   local plan = path and manifest.read(path)
-  local known = catalog.load({ own_templates(options), table.unpack(plan and plan.folders or {}) }, path and host.real_path(path))
+  local known =
+    catalog.load({ own_templates(options), table.unpack(plan and plan.folders or {}) }, path and host.real_path(path))
   if args_header then
     files.replace(args_header, headers.args(known))
   end
-  if plan and folder then
-    manifest.resolve(plan, known, option(options, "targets"))
-    bake(options, plan, known, folder)
+  if not plan then
+    return
   end
+  manifest.resolve(plan, known, option(options, "targets"))
+  extensions.check(known)
+  if folder and not options.check then
+    return bake(options, plan, known, folder)
+  end
+  local kernels = 0
+  for _, module in ipairs(matrix.walk(plan, known).modules) do
+    kernels = kernels + #module.entries
+  end
+  if folder then
+    files.replace(folder .. "/kiln_bundle.h", bundle_header(plan, known))
+  end
+  return options.quiet or print(("%s would bake %s"):format(path, counted(kernels, "kernel")))
 end
 
 ---@param options Options
 ---@return integer exit_status
 return function(options)
   local ok, failure = xpcall(run, function(failure)
-    return type(failure) == "table" and failure.text or debug.traceback("kiln-gen: internal error: " .. tostring(failure))
+    return type(failure) == "table" and failure.text
+      or debug.traceback("kiln-gen: internal error: " .. tostring(failure))
   end, options)
   if not ok then
     io.stderr:write(host.on_terminal and CLEAR_LINE or "", tostring(failure), "\n")

@@ -10,7 +10,7 @@ local manifest = {}
 
 ---@class TargetChoice
 ---@field target Target
----@field release string? the ptxas that must assemble it: a major, or major.minor
+---@field release string? the ptxas that must assemble it: one, two or three numbers
 ---@field ideal string the release to prefer
 ---@field where string
 
@@ -23,47 +23,68 @@ local manifest = {}
 ---@class Manifest
 ---@field path string
 ---@field tokens Token[]
+---@field positions table<string, integer[]> where among the tokens each text occurs
 ---@field written table what the file returned
 ---@field name string
 ---@field folders string[]
 ---@field specialize boolean
 ---@field ptx_fallback boolean
 ---@field targets TargetChoice[]
+---@field precisions Precision[]
+---@field activations Activation[]
 ---@field requests Request[]
 
 local KEYS = { "activations", "name", "operations", "precisions", "ptx_fallback", "specialize", "targets", "templates" }
 local OPERATION_KEYS = { "activations", "classes", "layouts", "precisions", "variants" }
 local TARGET_KEYS = { "device", "jetpack", "ptxas" }
+local MAX_ENTRIES = 1000 -- of one list, which is read outside the caps
 
 ---Tables keep no line numbers, so a word is blamed on the line where the text first has it.
 ---@param self Manifest
 ---@param word any
----@param after string? a word that it should follow
+---@param ... any words that it should follow, in order
 ---@return string
-local function place(self, word, after)
-  local anywhere
-  for _, token in ipairs(self.tokens) do
-    if token.text == tostring(word) then
-      anywhere = anywhere or token.line
-      if not after then
-        return self.path .. ":" .. token.line
+local function place(self, word, ...)
+  local at = 0
+  local function advance(text)
+    for _, position in ipairs(self.positions[tostring(text)] or {}) do
+      if position > at then
+        at = position
+        return true
       end
-    elseif token.text == after then
-      after = nil
     end
   end
-  return self.path .. ":" .. (anywhere or 1)
+  for index = 1, select("#", ...) do
+    advance((select(index, ...)))
+  end
+  if not advance(word) then
+    at = (self.positions[tostring(word)] or { at })[1]
+  end
+  return self.path .. ":" .. (at > 0 and self.tokens[at].line or 1)
+end
+
+---@param self Manifest
+---@param list table
+---@param key string
+local function check_length(self, list, key)
+  local count = 0
+  for _ in pairs(list) do
+    count = count + 1
+  end
+  if count > MAX_ENTRIES then
+    errors.raise(place(self, key), "%s has %d entries, past the limit of %d", key, count, MAX_ENTRIES)
+  end
 end
 
 ---@param self Manifest
 ---@param written table
 ---@param keys string[]
----@param list_length integer how many unnamed entries it may have
-local function check_keys(self, written, keys, list_length)
+---@param named_first boolean it opens with a name that has no key
+local function check_keys(self, written, keys, named_first)
   for _, key in ipairs(lists.keys(written)) do
-    if type(key) == "number" and key > list_length then
-      local valid = table.concat(keys, ", ")
-      errors.raise(place(self, written[key]), "'%s' has no key before it\n  valid: %s", written[key], valid)
+    local word = type(written[key]) == "table" and written[key][1] or written[key]
+    if type(key) == "number" and not (key == 1 and named_first) then
+      errors.raise(place(self, word), "'%s' has no key before it\n  valid: %s", word, table.concat(keys, ", "))
     elseif type(key) ~= "number" and not lists.find(keys, key) then
       errors.unknown(place(self, key), "key", key, keys)
     end
@@ -78,7 +99,9 @@ end
 local function as_list(self, value, key)
   if type(value) ~= "table" then
     return { value }
-  elseif #lists.keys(value) ~= #value then
+  end
+  check_length(self, value, key)
+  if #lists.keys(value) ~= #value then
     errors.raise(place(self, key), '%s is a plain list, as in { "a", "b" }', key)
   end
   return value
@@ -88,7 +111,7 @@ end
 ---@param word any
 ---@return string
 local function folded(word)
-  return (tostring(word):lower():gsub("[%s_.-]", ""):gsub("^sm(%d)", "%1"))
+  return (tostring(word):lower():gsub("[%s_.-]", ""):gsub("^sm(%d)", "%1"):gsub("^jetson", ""))
 end
 
 ---@generic T
@@ -99,7 +122,14 @@ end
 ---@return T
 local function pick(where, what, word, choices)
   if type(word) ~= "string" and type(word) ~= "number" then
-    errors.raise(where, "found a %s where a %s is due", type(word), what)
+    local found = word == nil and "nothing" or "a " .. type(word)
+    errors.raise(
+      where,
+      "found %s in place of the %s\n  valid: %s",
+      found,
+      what,
+      table.concat(lists.names(choices), ", ")
+    )
   end
   for _, exact in ipairs({ true, false }) do
     for _, choice in ipairs(choices) do
@@ -110,7 +140,14 @@ local function pick(where, what, word, choices)
       end
     end
   end
-  return errors.unknown(where, what, word, lists.names(choices))
+  local spellings = {}
+  for _, choice in ipairs(choices) do
+    spellings[folded(choice.name)] = choice.name
+    for _, alias in ipairs(choice.aliases or {}) do
+      spellings[alias] = choice.name
+    end
+  end
+  return errors.unknown(where, what, word, lists.names(choices), spellings)
 end
 
 ---@generic T
@@ -125,7 +162,7 @@ local function pick_all(self, written, key, what, choices)
     return nil
   end
   local picked = lists.map(as_list(self, written[key], key), function(word)
-    return pick(place(self, type(word) == "table" and key or word, key), what, word, choices)
+    return pick(place(self, word, written[1], key), what, word, choices)
   end)
   if #picked == 0 and key ~= "variants" then
     errors.raise(place(self, key), "%s is empty; leave it out to get all of them", key)
@@ -142,45 +179,45 @@ end
 ---@return TargetChoice
 local function choose_target(self, known, entry, where)
   entry = type(entry) == "table" and entry or { entry }
-  check_keys(self, entry, TARGET_KEYS, entry.device and 0 or 1)
+  check_keys(self, entry, TARGET_KEYS, not entry.device)
   local choices = table.move(known.devices, 1, #known.devices, #known.targets + 1, { table.unpack(known.targets) })
   local named = pick(where, "target", entry[1] or entry.device, choices)
   local target = named.target and pick(where, "target", named.target, known.targets) or named
   local choice = { target = target, ideal = target.ptxas, where = where }
-  if entry.jetpack then
-    local releases = named.jetpacks or errors.raise(where, 'jetpack goes with a Jetson, as in device = "orin"')
-    choice.ideal = releases[tostring(entry.jetpack):match("^%d+")]
-      or errors.unknown(where, "JetPack for " .. named.name, entry.jetpack, lists.keys(releases))
+  local jetpacks = lists.keys(named.jetpacks or {})
+  local jetpack = entry.jetpack == nil and #jetpacks == 1 and jetpacks[1] or entry.jetpack
+  if jetpack ~= nil then
+    if not named.jetpacks then
+      errors.raise(where, 'jetpack goes with a Jetson, as in { "orin", jetpack = 6 }')
+    end
+    choice.ideal = named.jetpacks[tostring(jetpack):match("^(%d+)[.%dx]*$")]
+      or errors.unknown(where, "JetPack for " .. named.name, jetpack, jetpacks)
     choice.release = choice.ideal:match("^%d+")
   end
-  if entry.ptxas then
-    choice.release = tostring(entry.ptxas):match("^%d+%.?%d*$")
+  if entry.ptxas ~= nil then
+    choice.release = tostring(entry.ptxas):match("^%d+%.?%d*%.?%d*$")
       or errors.raise(where, 'ptxas names a release, such as "12" or "12.6"; pass its file with --ptxas')
+    choice.ideal = (choice.ideal .. "."):find(choice.release .. ".", 1, true) == 1 and choice.ideal or choice.release
   end
   return choice
 end
 
 ---@param self Manifest
 ---@param known Catalog
----@param override string? the command line's list
----@return TargetChoice[]
-local function choose_targets(self, known, override)
-  local written, entries = self.written.targets, {}
-  if override then
-    for word in override:gmatch("[^,%s]+") do
-      entries[#entries + 1] = word
-    end
-  elseif written == nil then
+---@return table<Target, TargetChoice>
+local function written_targets(self, known)
+  local entries = self.written.targets
+  if entries == nil then
     entries = lists.names(lists.filter(known.targets, function(target)
       return target.default
     end))
-  else
-    entries = type(written) == "table" and #lists.keys(written) ~= #written and { written } or as_list(self, written, "targets")
+  elseif type(entries) == "table" and #lists.keys(entries) ~= #entries then -- one target with its settings
+    entries = { entries }
   end
   local chosen = {}
-  for _, entry in ipairs(entries) do
-    local word = type(entry) == "table" and (entry[1] or entry.device or "targets") or entry
-    local choice = choose_target(self, known, entry, override and "--targets" or place(self, word, "targets"))
+  for _, entry in ipairs(as_list(self, entries, "targets")) do
+    local word = type(entry) == "table" and (entry[1] or entry.device) or entry
+    local choice = choose_target(self, known, entry, place(self, word, "targets"))
     local earlier = chosen[choice.target]
     if earlier and earlier.release and choice.release and earlier.release ~= choice.release then
       local advice = "keep the older, which newer drivers load too"
@@ -188,8 +225,25 @@ local function choose_targets(self, known, override)
     end
     chosen[choice.target] = earlier and earlier.release and earlier or choice
   end
-  if #entries == 0 then
-    errors.raise(override and "--targets" or place(self, "targets"), "targets is empty; leave it out for the default")
+  if not next(chosen) then
+    errors.raise(place(self, "targets"), "targets is empty; leave it out for the default")
+  end
+  return chosen
+end
+
+---@param self Manifest
+---@param known Catalog
+---@param override string? the command line's list; a target keeps the assembler that the manifest gives it
+---@return TargetChoice[]
+local function choose_targets(self, known, override)
+  local written = written_targets(self, known)
+  local chosen = override and {} or written
+  for word in (override or ""):gmatch("[^,%s]+") do
+    local choice = choose_target(self, known, word, "--targets")
+    chosen[choice.target] = not choice.release and written[choice.target] or choice
+  end
+  if not next(chosen) then
+    errors.raise("--targets", "the list is empty")
   end
   return lists.map(known.targets, function(target)
     return chosen[target]
@@ -224,6 +278,20 @@ local function narrowed(self, entry, key, field, forms)
   end)
 end
 
+---@param known Catalog
+---@param form Form
+---@return Variant[]
+local function all_variants(known, form)
+  local variants = {}
+  for _, precision in ipairs(known.precisions) do
+    for _, target in ipairs(catalog.has_precision(form, precision) and known.targets or {}) do
+      local more = catalog.variants(form, precision, target)
+      table.move(more, 1, #more, #variants + 1, variants)
+    end
+  end
+  return variants
+end
+
 ---Every name that these forms use on any target, so that a manifest stays valid when its targets change.
 ---@param known Catalog
 ---@param forms Form[]
@@ -231,12 +299,8 @@ end
 local function variant_names(known, forms)
   local variants = {}
   for _, form in ipairs(forms) do
-    for _, precision in ipairs(known.precisions) do
-      for _, target in ipairs(catalog.has_precision(form, precision) and known.targets or {}) do
-        local more = catalog.variants(form, precision, target)
-        table.move(more, 1, #more, #variants + 1, variants)
-      end
-    end
+    form.variant_names = form.variant_names or distinct(all_variants(known, form), "name")
+    table.move(form.variant_names, 1, #form.variant_names, #variants + 1, variants)
   end
   return distinct(variants, "name")
 end
@@ -253,9 +317,12 @@ local function add_requests(self, known, word, entry, named)
     return form.name == operation.name
   end)
   forms = narrowed(self, entry, "layouts", "layout", narrowed(self, entry, "classes", "class", forms))
-  local variants = entry.variants and pick_all(self, entry, "variants", "variant", variant_names(known, forms))
+  local offered = entry.variants ~= nil
+    and next(as_list(self, entry.variants, "variants"))
+    and variant_names(known, forms)
+  local variants = pick_all(self, entry, "variants", "variant of " .. operation.name, offered or {})
   local function setting(key, what)
-    return pick_all(self, entry, key, what, known[key]) or pick_all(self, self.written, key, what, known[key]) or known[key]
+    return pick_all(self, entry, key, what, known[key]) or self[key]
   end
   local asked, activations, any = setting("precisions", "precision"), setting("activations", "activation"), false
   for _, form in ipairs(forms) do
@@ -268,7 +335,10 @@ local function add_requests(self, known, word, entry, named)
       end
     end
     table.insert(self.requests, {
-      form = form, precisions = precisions, activations = activations, variants = variants and lists.names(variants),
+      form = form,
+      precisions = precisions,
+      activations = activations,
+      variants = variants and lists.names(variants),
     })
   end
   if named and not any then
@@ -281,17 +351,25 @@ end
 ---@param known Catalog
 local function choose_operations(self, known)
   local written = self.written.operations
-  local entries = type(written) == "table" and written or written ~= nil and { written }
+  ---@type table<integer|string, any>
+  local entries = type(written) == "table" and written
+    or written ~= nil and { written }
     or lists.names(distinct(known.forms, "name"))
+  check_length(self, entries, "operations")
   for _, key in ipairs(lists.keys(entries)) do
     local entry, keyed = entries[key], type(key) ~= "number"
     if lists.find(OPERATION_KEYS, key) then
-      errors.raise(place(self, key), '%s belongs to one operation, as in operations = { { "conv", %s = ... } }', key, key)
+      errors.raise(
+        place(self, key),
+        '%s belongs to one operation, as in operations = { { "conv", %s = ... } }',
+        key,
+        key
+      )
     elseif keyed and type(entry) ~= "table" then
       errors.raise(place(self, key), "%s = takes a table with any of: %s", key, table.concat(OPERATION_KEYS, ", "))
     end
     entry = type(entry) == "table" and entry or { entry }
-    check_keys(self, entry, OPERATION_KEYS, keyed and 0 or 1)
+    check_keys(self, entry, OPERATION_KEYS, not keyed)
     add_requests(self, known, keyed and key or entry[1], entry, written ~= nil)
   end
   if #self.requests == 0 then
@@ -314,7 +392,12 @@ local function refuse_repeated_keys(self)
       open[#open + 1] = {}
     elseif is_symbol(index, "}") then
       open[#open] = nil
-    elseif #open > 0 and is_symbol(index - 1, "{,;") and is_symbol(index + 1, "=") and not is_symbol(index + 2, "=") then
+    elseif
+      #open > 0
+      and is_symbol(index - 1, "{,;")
+      and is_symbol(index + 1, "=")
+      and not is_symbol(index + 2, "=")
+    then
       local first = open[#open][token.text]
       if first then
         errors.raise(self.path .. ":" .. token.line, "%s is set twice, first on line %d; merge them", token.text, first)
@@ -329,17 +412,20 @@ end
 ---@return Manifest
 function manifest.read(path)
   local text = sandbox.read(path)
-  local self = { path = path, tokens = lexer(text), requests = {}, targets = {} }
-  local chunk = sandbox.compile(text, path, sandbox.environment({}, "; if it is a value, put it in quotes"))
-  local written = sandbox.run(path, nil, function()
-    local result = chunk()
-    return result
-  end)
+  ---@type table
+  local self = { path = files.shown(path), tokens = lexer(text), positions = {}, requests = {} }
+  for position, token in ipairs(self.tokens) do
+    self.positions[token.text] = self.positions[token.text] or {}
+    table.insert(self.positions[token.text], position)
+  end
+  local on_globals = "a manifest returns its settings, as in: return { targets = { 87 } }"
+  local chunk = sandbox.compile(text, path, sandbox.environment({}, "; if it is a value, put it in quotes", on_globals))
+  local written = sandbox.run(self.path, nil, chunk)
   if type(written) ~= "table" then
-    errors.raise(path .. ":1", 'a manifest returns a table, as in: return { targets = { "sm_87" } }')
+    errors.raise(self.path .. ":1", 'a manifest returns a table, as in: return { targets = { "sm_87" } }')
   end
   refuse_repeated_keys(self)
-  check_keys(self, written, KEYS, 0)
+  check_keys(self, written, KEYS, false)
   self.written, self.name = written, written.name == nil and "default" or written.name
   if type(self.name) ~= "string" or #self.name > 64 or not self.name:find("^[%w_]+$") then
     errors.raise(place(self, "name"), "the name becomes part of a C symbol: use up to 64 letters, digits and _")
@@ -348,15 +434,21 @@ function manifest.read(path)
     if written[key] ~= nil and type(written[key]) ~= "boolean" then
       errors.raise(place(self, key), "%s is true or false, without quotes", key)
     end
-    self[key] = written[key] or false
   end
-  self.folders = lists.map(as_list(self, written.templates or {}, "templates"), function(folder)
-    local full = tostring(folder):find("^/") and folder or files.parent(path) .. "/" .. tostring(folder)
-    if not host.list(full) then
-      errors.raise(place(self, folder, "templates"), "there is no template folder %s", full)
+  self.specialize, self.ptx_fallback = written.specialize == true, written.ptx_fallback == true
+  self.folders = lists.map(
+    as_list(self, written.templates == nil and {} or written.templates, "templates"),
+    function(folder)
+      if type(folder) ~= "string" or folder:find("%c") then
+        errors.raise(place(self, "templates"), 'templates names folders, as in { "kernels" }')
+      end
+      local full = folder:find("^/") and folder or files.parent(path) .. "/" .. folder
+      if not host.list(full) then
+        errors.raise(place(self, folder, "templates"), "there is no template folder %s", full)
+      end
+      return host.real_path(full)
     end
-    return host.real_path(full)
-  end)
+  )
   return self
 end
 
@@ -366,6 +458,8 @@ end
 ---@param targets string? replaces the manifest's list
 function manifest.resolve(self, known, targets)
   self.targets = choose_targets(self, known, targets)
+  self.precisions = pick_all(self, self.written, "precisions", "precision", known.precisions) or known.precisions
+  self.activations = pick_all(self, self.written, "activations", "activation", known.activations) or known.activations
   choose_operations(self, known)
 end
 

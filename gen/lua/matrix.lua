@@ -57,15 +57,29 @@ local function merge_requests(requests, form, precision)
   return wanted
 end
 
----@param list Activation[]
----@param activation Activation
-local function include_in_order(list, activation)
-  if not lists.find(list, activation) then
-    table.insert(list, activation)
-    table.sort(list, function(a, b)
-      return a.selector < b.selector
-    end)
+---@param set table<Activation, boolean>
+---@return Activation[]
+local function in_order(set)
+  local list = {}
+  for activation in pairs(set) do
+    list[#list + 1] = activation
   end
+  table.sort(list, function(a, b)
+    return a.selector < b.selector
+  end)
+  return list
+end
+
+---@param offers table<Activation[], boolean>
+---@return Activation[]
+local function union(offers)
+  local set = {}
+  for list in pairs(offers) do
+    for _, activation in ipairs(list) do
+      set[activation] = true
+    end
+  end
+  return in_order(set)
 end
 
 ---@param plan Manifest
@@ -73,10 +87,12 @@ end
 ---@return Matrix
 function matrix.walk(plan, known)
   local modules, rows, by_name = {}, {}, {}
+  local entries = {} ---@type table<string, Entry>
+  local served, offered = {}, {} -- for each entry: its cells' activations, and the lists that its operations were given
 
   ---Variants that name the same kernel share it, whichever operations list them.
   local function entry_for(form, precision, target, variant, activation)
-    local stem = variant.kernel or ("%s_%s_%s"):format(form.label:gsub("%.", "_"), precision.name, variant.name)
+    local stem = variant.kernel or ("%s_%s_%s"):format(form.symbol, precision.name, variant.name)
     local own_entry = form.activations == "each" or plan.specialize
     local name = own_entry and stem .. "_" .. activation.name or stem
     local module_name = form.activations == "each" and stem or name
@@ -88,15 +104,23 @@ function matrix.walk(plan, known)
     elseif module.form.params ~= form.params or module.variant.name ~= variant.name then
       errors.raise(form.where, "the kernel name %s is taken by %s", module_name, module.form.where)
     end
-    local entry = module.entries[lists.find(lists.names(module.entries), name)]
+    local key = ("%s/%s/%s"):format(target.name, module_name, name)
+    local entry = entries[key]
     if not entry then
       entry = {
-        name = name, precision = precision, target = target, activations = {}, all_activations = {},
-        params = form.params, variant = module.variant, module = module,
+        name = name,
+        precision = precision,
+        target = target,
+        activations = {},
+        all_activations = {},
+        params = form.params,
+        variant = module.variant,
+        module = module,
       }
       table.insert(module.entries, entry)
+      entries[key], served[entry], offered[entry] = entry, {}, {}
     end
-    include_in_order(entry.activations, activation)
+    served[entry][activation] = true
     return entry
   end
 
@@ -107,9 +131,7 @@ function matrix.walk(plan, known)
     for _, variant in ipairs(catalog.variants(form, precision, target)) do
       for _, activation in ipairs((wanted.all_variants or wanted.variants[variant.name]) and activations or {}) do
         local entry = entry_for(form, precision, target, variant, activation)
-        for _, other in ipairs(activations) do
-          include_in_order(entry.all_activations, other)
-        end
+        offered[entry][activations] = true
         rows[#rows + 1] = { form = form, precision = precision, activation = activation, entry = entry }
       end
     end
@@ -125,6 +147,11 @@ function matrix.walk(plan, known)
   end
   if #rows == 0 then
     errors.raise(plan.path, "these operations, precisions and targets leave no kernel to bake")
+  end
+  for entry, offers in pairs(offered) do
+    local first = next(offers)
+    entry.activations = in_order(served[entry])
+    entry.all_activations = next(offers, first) and union(offers) or first
   end
   return { modules = modules, rows = rows }
 end

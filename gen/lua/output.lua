@@ -3,7 +3,7 @@ local files = require("files")
 
 local output = {}
 
--- Holds the digest of the inputs, then the digest and name of each file made from them.
+-- Holds the digest of the inputs, then the digest and name of each file made from them. No other file is ever removed.
 local STAMP = "/.stamp"
 
 ---@param folder string
@@ -11,7 +11,7 @@ local STAMP = "/.stamp"
 ---@return table<string, string> digests by file name
 local function read_stamp(folder)
   local stamp, digests = files.read(folder .. STAMP) or "", {}
-  for digest, name in stamp:gmatch("\n(%x+) ([%w_/]+%.%a+)") do
+  for digest, name in stamp:gmatch("\n(%x+) ([%w_/]+%.%a+)%f[\n]") do
     digests[name] = digest
   end
   return stamp:match("^(%x+)\n.*\nend\n$"), digests
@@ -51,17 +51,28 @@ function output.publish(folder, scratch, inputs, products)
     stamp[#stamp + 1], stale[product.name] = files.digest(product.contents) .. " " .. product.name, nil
     if files.read(path) ~= product.contents then
       staged[#staged + 1] = { scratch .. "/staged" .. index, path }
-      files.make_folders(files.parent(path))
+
       files.write(staged[#staged][1], product.contents, product.durable)
     end
   end
   files.write(scratch .. "/stamp", table.concat(stamp, "\n") .. "\nend\n")
+  -- Should this run die among the renames, the next must know the files of both the old bundle and the new.
+  for name, digest in pairs(stale) do
+    stamp[#stamp + 1] = digest .. " " .. name
+  end
+  files.write(scratch .. "/unfinished", table.concat(stamp, "\n") .. "\n")
+  for _, move in ipairs(staged) do
+    files.make_folders(files.parent(move[2]))
+  end
+  files.rename(scratch .. "/unfinished", folder .. STAMP)
   for _, move in ipairs(staged) do
     files.rename(move[1], move[2])
   end
   for name in pairs(stale) do
     os.remove(folder .. "/" .. name)
-    os.remove(files.parent(folder .. "/" .. name)) -- only goes once it is empty
+    if name:find("/", 1, true) then
+      os.remove(files.parent(folder .. "/" .. name)) -- only goes once it is empty
+    end
   end
   files.rename(scratch .. "/stamp", folder .. STAMP)
 end

@@ -9,6 +9,8 @@ local params = {}
 ---@field align integer
 ---@field c string
 ---@field ptx string?
+---@field given string? the C type that a launch function takes instead
+---@field convert string? the C expression that turns that into this
 ---@field unsigned integer? bytes of the value that rules and grids may read
 
 ---@type table<string, ParamType>
@@ -20,11 +22,31 @@ local TYPES = {
   s64 = { size = 8, align = 8, c = "int64_t ", ptx = "s64" },
   f32 = { size = 4, align = 4, c = "float ", ptx = "f32" },
   f64 = { size = 8, align = 8, c = "double ", ptx = "f64" },
-  real = { size = 8, align = 8, c = "kiln_real " }, -- f32, or f64 in an f64 kernel
-  divisor = { size = 12, align = 4, c = "kiln_divisor ", ptx = "u32", unsigned = 4 },
+  real = { size = 8, align = 8, c = "kiln_real ", given = "double ", convert = "kiln_to_real(desc->dtype, %s)" },
+  divisor = {
+    size = 12,
+    align = 4,
+    c = "kiln_divisor ",
+    ptx = "u32",
+    unsigned = 4,
+    given = "uint32_t ",
+    convert = "kiln_to_divisor(%s)",
+  },
 }
 
 local MAX_BYTES = 4096
+
+-- A parameter becomes a member of a struct that C and C++ both compile.
+local KEYWORDS = [[ alignas alignof and asm auto bool break case catch char class const continue default delete do
+ double else enum explicit export extern false float for friend goto if inline int long mutable namespace new not
+ operator or private protected public register requires restrict return short signed sizeof static struct switch
+ template this throw true try typedef typename union unsigned using virtual void volatile while xor ]]
+
+---@param name any
+---@return boolean
+local function is_identifier(name)
+  return type(name) == "string" and #name <= 64 and name:find("^%a[%w_]*$") ~= nil
+end
 
 params.C_TYPES = [[
 #ifndef KILN_PARAM_TYPES
@@ -46,6 +68,7 @@ typedef struct kiln_divisor {
 ---@field name string
 ---@field offset integer
 ---@field type ParamType
+---@field path string? within the C struct; the derived parts of a divisor have none
 
 ---@class Member
 ---@field name string
@@ -65,7 +88,11 @@ typedef struct kiln_divisor {
 ---@param field Field
 local function add_field(block, field)
   if block.by_name[field.name] then
-    error(("the parameter '%s' appears twice"):format(field.name), 0)
+    local is_given = params.LAUNCH.by_name[field.name]
+    error(
+      ("the parameter '%s' %s"):format(field.name, is_given and "is one that every kernel has" or "appears twice"),
+      0
+    )
   end
   block.by_name[field.name] = field
   table.insert(block.fields, field)
@@ -76,7 +103,14 @@ end
 ---@param where string
 local function add_member(block, entry, where)
   local name, kind, count = entry[1], entry[2], entry[3]
-  assert(type(name) == "string" and name:match("^%a[%w_]*$"), 'a parameter is written { "name", "type" }')
+  local prefix = entry.prefix or ""
+  if not (is_identifier(name) and kind and is_identifier(prefix .. name)) then
+    errors.raise(errors.near(where, name), 'a parameter is written { "name", "type" }, with a name that C allows')
+  elseif KEYWORDS:find("%s" .. name .. "%s") then
+    errors.raise(errors.near(where, name), "the parameter '%s' is a keyword of C or C++; rename it", name)
+  elseif count and (math.type(count) ~= "integer" or count < 1 or count > MAX_BYTES) then
+    errors.raise(errors.near(where, name), "the count of '%s' is %s; it takes a whole number above zero", name, count)
+  end
   local group = type(kind) == "table" and kind.by_name and kind or nil
   local scalar = group and { size = group.size, align = 8, c = "kiln_" .. group.name .. "_args " } or TYPES[kind]
   if not scalar then
@@ -88,12 +122,14 @@ local function add_member(block, entry, where)
   assert(block.size <= MAX_BYTES, "the parameters pass the limit of " .. MAX_BYTES .. " bytes")
   if group then
     for _, field in ipairs(group.fields) do
-      add_field(block, { name = (entry.prefix or "") .. field.name, offset = offset + field.offset, type = field.type })
+      local path = field.path and name .. "." .. field.path
+      add_field(block, { name = prefix .. field.name, offset = offset + field.offset, type = field.type, path = path })
     end
     return
   end
   for index = 0, (count or 1) - 1 do
     local field = { name = name .. (count and index or ""), offset = offset + index * scalar.size, type = scalar }
+    field.path = count and ("%s[%d]"):format(name, index) or name
     add_field(block, field)
     if kind == "divisor" then
       add_field(block, { name = field.name .. "_magic", offset = field.offset + 4, type = TYPES.u32 })
@@ -107,6 +143,7 @@ end
 ---@param entries table[]
 ---@return Params
 function params.group(name, entries)
+  assert(is_identifier(name), "a block of parameters needs a name that C allows")
   local block = { name = name, size = 0, members = {}, fields = {}, by_name = {} }
   for _, entry in ipairs(entries) do
     add_member(block, entry, errors.script_stack()[1])
@@ -132,6 +169,7 @@ params.LAUNCH = params.group("launch", {
 ---@param entries table[]
 ---@return Params
 function params.block(name, entries)
+  assert(#lists.keys(entries) == #entries, 'params is a list, as in { { "count", "u32" }, { "x", "ptr" } }')
   return params.group(name, { { "launch", params.LAUNCH }, table.unpack(entries) })
 end
 
@@ -146,11 +184,26 @@ function params.c_struct(block, declared)
   local name, needed, members, checks = "kiln_" .. block.name .. "_args", {}, {}, {}
   for _, member in ipairs(block.members) do
     needed[#needed + 1] = member.group and params.c_struct(member.group, declared) or ""
-    members[#members + 1] = ("    %s%s%s;\n"):format(member.c, member.name, member.count and "[" .. member.count .. "]" or "")
-    checks[#checks + 1] = ('static_assert(offsetof(%s, %s) == %d, "layout");\n'):format(name, member.name, member.offset)
+    members[#members + 1] = ("    %s%s%s;\n"):format(
+      member.c,
+      member.name,
+      member.count and "[" .. member.count .. "]" or ""
+    )
+    checks[#checks + 1] = ('static_assert(offsetof(%s, %s) == %d, "layout");\n'):format(
+      name,
+      member.name,
+      member.offset
+    )
   end
   return ("%s\n#ifndef %s\n#define %s\ntypedef struct %s {\n%s} %s;\n%s#endif\n"):format(
-    table.concat(needed), name:upper(), name:upper(), name, table.concat(members), name, table.concat(checks))
+    table.concat(needed),
+    name:upper(),
+    name:upper(),
+    name,
+    table.concat(members),
+    name,
+    table.concat(checks)
+  )
 end
 
 return params

@@ -5,10 +5,11 @@ local lists = require("lists")
 
 local sandbox = {}
 
----Every script read so far, path then text. With the tools, this is all that a bundle depends on.
+---The text of every script read so far. With the tools, this is all that a bundle depends on.
 ---@type string[]
 sandbox.sources = {}
 
+local WITHHELD = " collectgarbage coroutine debug dofile io load loadfile os package pcall print require xpcall "
 local ALLOWED = "assert error ipairs rawequal rawlen select tonumber tostring type"
 local MAX_SCRIPT_BYTES = 1 << 20
 
@@ -22,10 +23,11 @@ local function sorted_pairs(map)
   end
 end
 
+---For templates. A manifest is plain data, which can be read outside the caps.
 ---@param object table
 ---@param metatable table
 ---@return table
-local function set_plain_metatable(object, metatable)
+function sandbox.setmetatable(object, metatable)
   assert(rawget(metatable, "__gc") == nil, "finalizers are not available: they would run outside the caps")
   return setmetatable(object, metatable)
 end
@@ -42,17 +44,25 @@ end
 
 ---@param globals table what this kind of script gets besides plain Lua
 ---@param advice string for one that uses an undefined name
+---@param advice_on_globals string for one that assigns to it
 ---@return table
-function sandbox.environment(globals, advice)
+function sandbox.environment(globals, advice, advice_on_globals)
   for name in ALLOWED:gmatch("%S+") do
     globals[name] = _G[name]
   end
-  globals.pairs, globals.setmetatable = sorted_pairs, set_plain_metatable
+  globals.pairs = sorted_pairs
   globals.string, globals.table, globals.math = copy(string), copy(table), copy(math)
   globals.math.random, globals.math.randomseed = nil, nil
   return setmetatable(globals, {
     __index = function(_, name)
-      error(("'%s' is not defined%s"):format(name, advice), 0)
+      local is_withheld = WITHHELD:find(" " .. name .. " ", 1, true)
+      error(
+        ("'%s' is not %s"):format(name, is_withheld and "available in kiln-gen's sandbox" or "defined" .. advice),
+        0
+      )
+    end,
+    __newindex = function(_, name)
+      error(("'%s' would be a global, which nothing reads; %s"):format(name, advice_on_globals), 0)
     end,
   })
 end
@@ -61,20 +71,16 @@ end
 ---@param path string
 ---@return string
 function sandbox.read(path)
-  local file <close> = io.open(path, "rb")
-  if file and file:read(0) and #file:read(MAX_SCRIPT_BYTES + 1) > MAX_SCRIPT_BYTES then
-    errors.raise(path, "is larger than the limit of 1 MiB")
-  end
-  local text, why_not = files.read(path)
+  local text, why_not = files.read(path, MAX_SCRIPT_BYTES + 1)
   if not text then
-    errors.raise(nil, "cannot read %s", why_not)
-  end
-  ---@cast text string
-  if text:find("\0", 1, true) then
+    return errors.raise(nil, "cannot read %s", why_not)
+  elseif #text > MAX_SCRIPT_BYTES then
+    errors.raise(path, "is larger than the limit of 1 MiB")
+  elseif text:find("\0", 1, true) then
     errors.raise(path, "is not UTF-8 text (is it UTF-16?); save it as UTF-8")
   end
   text = text:gsub("^\u{FEFF}", ""):gsub("\r\n?", "\n")
-  table.insert(sandbox.sources, path)
+  errors.scripts[files.shown(path)] = text
   table.insert(sandbox.sources, text)
   return text
 end
@@ -96,21 +102,20 @@ function sandbox.compile(code, path, environment)
   local chunk, why_not = load(code, "@" .. files.shown(path), "t", environment)
   if not chunk then
     local line, rest = without_place(why_not or "")
-    errors.raise(files.shown(path) .. ":" .. (line or 1), "%s", rest)
+    local advice = rest:find("near '<\\[12]%d%d>'") and "; retype this line with plain quotes and spaces" or ""
+    return errors.raise(files.shown(path) .. ":" .. (line or 1), "%s%s", rest, advice)
   end
-  ---@cast chunk function
   return chunk
 end
 
 ---Calls code of the user's. A failure names the script's line and its callers.
----@generic T
 ---@param where string the place to blame if no line is known
 ---@param doing string? ends the message
----@param body fun(): T
----@return T
+---@param body function
+---@return any result the body's first
 function sandbox.run(where, doing, body)
   local ok, result, out_of_memory = host.limited(function(failure)
-    if type(failure) == "table" and failure.text then
+    if type(failure) == "table" and type(failure.text) == "string" then
       return failure.text
     end
     local places, _, message = errors.script_stack(), without_place(tostring(failure))

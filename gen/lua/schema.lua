@@ -4,20 +4,60 @@ local lists = require("lists")
 
 local schema = {}
 
--- A type, or several with '|'; '?' marks what may be left out. A "name" is safe in C, in PTX and in a path.
+-- A type, or several with '|'; '?' marks what may be left out. A word is safe in C, in PTX and in a path, and a name is
+-- a word that can also start an identifier.
 local SHAPES = {
   activation = { name = "name", aliases = "table?", apply = "function" },
   operation = {
-    name = "name", aliases = "table?", class = "name?", layout = "name?", precisions = "table?",
-    activations = "string?", params = "table", variants = "function|table", optional = "boolean?",
+    name = "name",
+    aliases = "table?",
+    class = "word?",
+    layout = "word?",
+    precisions = "table?",
+    activations = "string?",
+    params = "table",
+    variants = "function|table",
+    optional = "boolean?",
   },
   variant = {
-    name = "name", kernel = "name?", threads = "integer", min_resident = "integer?", shared = "integer?",
-    shared_alignment = "integer?", requires = "table?", grid = "table", depth = "table?", cost = "table?",
-    partial_bytes = "integer?", persistent = "boolean?", tensor_maps = "table?", arch_suffix = "name?",
-    ptx_version = "string?", body = "function",
+    name = "word",
+    kernel = "name?",
+    threads = "integer",
+    min_resident = "integer?",
+    shared = "integer?",
+    shared_alignment = "integer?",
+    requires = "table?",
+    grid = "table",
+    depth = "table?",
+    cost = "table?",
+    partial_bytes = "integer?",
+    persistent = "boolean?",
+    tensor_maps = "table?",
+    arch_suffix = "word?",
+    ptx_version = "version?",
+    body = "function",
   },
   cost = { setup = "number?", step = "number?", latency = "number?", merge = "number?" },
+  ["tensor map"] = {
+    address = "string",
+    columns = "string",
+    rows = "string",
+    batches = "string",
+    row_bytes = "string",
+    batch_bytes = "string",
+    box_columns = "integer",
+    box_rows = "integer",
+  },
+}
+
+local PATTERNS = { word = "^[%l%d_]+$", name = "^%l[%l%d_]*$", version = "^%d+%.%d$" }
+local WORDING = {
+  word = "up to 64 of a-z, 0-9 and _",
+  name = "up to 64 of a-z, 0-9 and _, starting with a letter",
+  version = 'a string such as "7.4"',
+  integer = "a whole number from 0 to 2^32 - 1",
+  number = "a number from 0 to 1e30",
+  boolean = "true or false",
 }
 
 ---In the order of their codes in the bundle format.
@@ -27,15 +67,17 @@ schema.TESTS = { "multiple_of", "at_least", "at_most", "equals" }
 ---@param kind string
 ---@return boolean
 local function is(value, kind)
-  if kind == "name" then
-    return type(value) == "string" and #value <= 64 and value:find("^[%l%d_]+$") ~= nil
+  if PATTERNS[kind] then
+    return type(value) == "string" and #value <= 64 and value:find(PATTERNS[kind]) ~= nil
+  elseif kind == "number" then
+    return type(value) == "number" and value >= 0 and value <= 1e30
   elseif kind == "integer" then
     return math.type(value) == "integer" and value >= 0 and value < 1 << 32
   end
   return type(value) == kind
 end
 
----@param what "activation"|"operation"|"variant"|"cost"
+---@param what "activation"|"operation"|"variant"|"cost"|"tensor map"
 ---@param declared any
 ---@param where string
 function schema.check(what, declared, where)
@@ -54,8 +96,13 @@ function schema.check(what, declared, where)
       fits = fits or is(value, kind)
     end
     if not fits then
-      local needed = shape[key]:gsub("%?", ""):gsub("|", " or "):gsub("name", "name of a-z, 0-9 and _")
-      errors.raise(where, "the %s's '%s' is %s; it takes: %s", what, key, tostring(value), needed)
+      local needed = shape[key]:gsub("%?", ""):gsub("%a+", function(kind)
+        return WORDING[kind] or ("a " .. kind)
+      end)
+      local found = value == nil and "missing" or type(value) == "string" and ("%q"):format(value) or value
+      found = (type(value) == "table" or type(value) == "function") and "a " .. type(value) or found
+      local line = value == nil and where or errors.near(where, key)
+      errors.raise(line, "the %s's '%s' is %s; it takes %s", what, key, found, (needed:gsub("|", " or ")))
     end
   end
 end
@@ -65,9 +112,14 @@ end
 ---@param where string
 local function check_field(block, name, where)
   if not (block.by_name[name] and block.by_name[name].type.unsigned) then
-    errors.unknown(where, "unsigned parameter", name, lists.names(lists.filter(block.fields, function(field)
-      return field.type.unsigned and field.offset >= block.members[1].group.size
-    end)))
+    errors.unknown(
+      where,
+      "unsigned parameter",
+      name,
+      lists.names(lists.filter(block.fields, function(field)
+        return field.type.unsigned and field.offset >= block.members[1].group.size
+      end))
+    )
   end
 end
 
@@ -78,9 +130,13 @@ function schema.check_variant(variant, block, where)
   schema.check("variant", variant, where)
   schema.check("cost", variant.cost or {}, where)
   if variant.threads < 1 or variant.threads > 1024 then
-    errors.raise(where, "threads is %d; a block has 1 to 1024", variant.threads)
+    errors.raise(errors.near(where, "threads"), "threads is %d; a block has 1 to 1024", variant.threads)
   elseif #variant.grid < 1 or #variant.grid > 4 then
-    errors.raise(where, 'grid has %d axes; it takes 1 to 4, each { "parameter", tile }', #variant.grid)
+    errors.raise(
+      errors.near(where, "grid"),
+      'grid has %d axes; it takes 1 to 4, each { "parameter", tile }',
+      #variant.grid
+    )
   elseif variant.partial_bytes and not variant.depth then
     errors.raise(where, "partial_bytes needs a depth to split")
   elseif #(variant.tensor_maps or {}) > 2 then
@@ -92,12 +148,22 @@ function schema.check_variant(variant, block, where)
     end
     check_field(block, axis[1], where)
   end
+  for _, map in ipairs(variant.tensor_maps or {}) do
+    schema.check("tensor map", map, where)
+    for _, key in ipairs({ "address", "columns", "rows", "batches", "row_bytes", "batch_bytes" }) do
+      check_field(block, map[key], where)
+    end
+  end
+  if #lists.keys(variant.requires or {}) ~= #(variant.requires or {}) then
+    errors.raise(errors.near(where, "requires"), 'requires is a list, as in { { "parameter", multiple_of = 16 } }')
+  end
   for _, rule in ipairs(variant.requires or {}) do
     if type(rule) ~= "table" or #lists.keys(rule) < 2 then
       errors.raise(where, 'a requirement is written { "parameter", multiple_of = 16 }')
     end
     check_field(block, rule[1], where)
-    for key, value in pairs(rule) do
+    for _, key in ipairs(lists.keys(rule)) do
+      local value = rule[key]
       if key ~= 1 and not lists.find(schema.TESTS, key) then
         errors.unknown(where, "requirement", key, schema.TESTS)
       elseif key ~= 1 and (math.type(value) ~= "integer" or value < (key == "multiple_of" and 1 or 0)) then

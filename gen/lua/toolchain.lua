@@ -14,16 +14,19 @@ local toolchain = {}
 ---@field driver integer the oldest that loads its cubins, as cuDriverGetVersion counts
 
 local PROBE_SECONDS = 20
+local PACKAGES = { ["11"] = "nvidia-cuda-nvcc-cu11", ["12"] = "nvidia-cuda-nvcc-cu12", ["13"] = "nvidia-cuda-nvcc" }
 
 ---@param given string[] from the command line, which then are the only ones
 ---@return string[]
 local function candidate_paths(given)
   if #given > 0 then
-    return given
+    return lists.map(given, function(path)
+      local found, why_not = host.real_path(path)
+      return found and path or errors.raise(nil, "--ptxas %s", why_not)
+    end)
   end
-  local paths = {}
-  local pinned = files.beside_program(".toolchain", "libexec/kiln/toolchain")
-  for _, name in ipairs(pinned and files.list(pinned) or {}) do
+  local paths, pinned = {}, files.installed("libexec/kiln/toolchain")
+  for _, name in ipairs(files.list(pinned)) do
     paths[#paths + 1] = pinned .. "/" .. name .. "/ptxas"
   end
   for folder in (os.getenv("PATH") or ""):gmatch("[^:]+") do
@@ -40,12 +43,13 @@ end
 ---@return string? why_not
 local function probe(path, scratch, seconds)
   local answers, log = {}, scratch .. "/probe"
+  path = path:find("^/") and path or host.real_path(".") .. "/" .. path -- it runs in another folder
   for _, flag in ipairs({ "--version", "--help" }) do
-    local child, why_not = host.spawn({ path, flag }, log, math.min(seconds, PROBE_SECONDS))
+    local child, why_not = host.spawn({ path, flag }, scratch, log, math.min(seconds, PROBE_SECONDS))
     if not child then
-      errors.raise(nil, "cannot run %s: %s", path, why_not)
+      return errors.raise(nil, "cannot run %s: %s", path, why_not)
     end
-    local _, failure = host.wait()
+    local _, failure = host.wait({ [child] = true })
     answers[flag] = files.read(log) or ""
     if failure then
       return nil, failure .. " " .. answers[flag]:match("[^\n]*")
@@ -61,11 +65,11 @@ local function probe(path, scratch, seconds)
   return { path = path, version = version, major = major, minor = minor, help = answers["--help"], driver = driver }
 end
 
----@param assembler Assembler
----@param release string a major, or major.minor
+---@param version string
+---@param release string one, two or three numbers
 ---@return boolean
-local function is_release(assembler, release)
-  return assembler.version:sub(1, #release + 1) == release .. "."
+local function is_among(version, release)
+  return (version .. "."):sub(1, #release + 1) == release .. "."
 end
 
 ---@param choice TargetChoice
@@ -77,12 +81,20 @@ local function explain_absence(choice, found, rejected)
   end)
   table.move(rejected, 1, #rejected, #seen + 1, seen)
   local release = choice.release or choice.ideal
-  local package = ({ ["11"] = "-cu11", ["12"] = "-cu12", ["13"] = "" })[release:match("^%d+")]
-  errors.raise(choice.where, "%s needs ptxas %s, and there is none here\n  found: %s\n  %s%s%s", choice.target.name,
-    release, #seen > 0 and table.concat(seen, "; ") or "no ptxas at all",
-    "`make setup` installs the pinned ones. Or pass --ptxas FILE, from a CUDA toolkit of that release",
-    package and " or from NVIDIA's PyPI package nvidia-cuda-nvcc" .. package or "",
-    ";\n  on a Jetson, JetPack's own is /usr/local/cuda/bin/ptxas")
+  local lines = {
+    ("%s needs ptxas %s, and there is none here that knows it"):format(choice.target.name, release),
+    "found: " .. (#seen > 0 and table.concat(seen, "; ") or "no ptxas at all"),
+    "pass --ptxas FILE: a CUDA toolkit, JetPack's too, has one in /usr/local/cuda/bin",
+  }
+  local package = PACKAGES[release:match("^%d+")]
+  if package then
+    local version = release:find("%..*%.") and release or release .. ".*"
+    lines[#lines + 1] = ("or fetch NVIDIA's: pip install --no-deps --target DIR '%s==%s'"):format(package, version)
+  end
+  if is_among(choice.target.ptxas, release) then
+    lines[#lines + 1] = "or, in Kiln's source folder, run `make setup`"
+  end
+  errors.raise(choice.where, "%s", table.concat(lines, "\n  "))
 end
 
 ---@param choices TargetChoice[]
@@ -96,9 +108,11 @@ function toolchain.choose(choices, given, scratch, seconds)
   local function best_for(choice)
     local best
     for _, assembler in ipairs(found) do
-      if assembler.help:find("'" .. choice.target.name .. "'", 1, true)
-        and (not choice.release or is_release(assembler, choice.release)) then
-        if is_release(assembler, choice.ideal) then
+      if
+        assembler.help:find("'" .. choice.target.name .. "'", 1, true)
+        and (not choice.release or is_among(assembler.version, choice.release))
+      then
+        if is_among(assembler.version, choice.ideal) then
           return assembler, true
         elseif not best or assembler.major * 100 + assembler.minor < best.major * 100 + best.minor then
           best = assembler -- the older, the more drivers load it
@@ -117,9 +131,10 @@ function toolchain.choose(choices, given, scratch, seconds)
       best, is_ideal = best_for(choice)
     end
     chosen[choice.target] = best or explain_absence(choice, found, rejected)
-    if not is_ideal and not (choice.release and choice.ideal == choice.target.ptxas) then
-      notes[#notes + 1] = ("%s uses ptxas %s (%s), since %s is not here; it needs a driver for CUDA %d or later"):format(
-        choice.target.name, best.version, files.shown(best.path), choice.ideal, best.major)
+    if not is_ideal then
+      local note = "%s uses ptxas %s (%s), since %s is not here; it needs a driver for CUDA %d or later"
+      notes[#notes + 1] =
+        note:format(choice.target.name, best.version, files.shown(best.path), choice.ideal, best.major)
     end
   end
   return chosen, notes

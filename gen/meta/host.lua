@@ -10,8 +10,8 @@
 ---@field real_path fun(path: string): string?, string?
 ---@field lock fun(path: string): boolean?, string?
 ---@field sync fun(file: file*): boolean, string?
----@field spawn fun(arguments: string[], log: string, seconds: integer): integer?, string?
----@field wait fun(): integer, string?
+---@field spawn fun(arguments: string[], folder: string, log: string, seconds: integer): integer?, string?
+---@field wait fun(children: table<integer, any>): integer, string?
 ---@field kill fun(child: integer)
 ---@field cores fun(): integer
 ---@field hash fun(bytes: string): integer
