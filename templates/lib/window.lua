@@ -23,6 +23,22 @@ window.params = kiln.group("window", {
 -- How a channels-first y is cut into lines of consecutive pixels: its rows if it has a pitch, else whole planes.
 window.plane_params = kiln.group("plane", { { "line", "divisor" }, { "lines", "divisor" } })
 
+---What a kernel needs that is unrolled for one undilated square window.
+---@param size integer
+---@param stride integer
+---@return Requirement[]
+function window.square(size, stride)
+  local all = { { "axes", at_most = 2 } }
+  for axis = 1, 2 do
+    all = asm.joined(all, {
+      { "filter" .. axis, equals = size },
+      { "stride" .. axis, equals = stride },
+      { "dilation" .. axis, equals = 1 },
+    })
+  end
+  return all
+end
+
 ---Splits a flat index over the innermost spatial axes.
 ---@param index Register
 ---@param extents string "%output" or "%filter"

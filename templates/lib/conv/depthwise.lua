@@ -17,11 +17,12 @@ local function kernel_name(cell, layout, name)
   return ("conv_depthwise_%s_%s_%s"):format(layout, cell.precision.type, name)
 end
 
+---Channels last.
 ---@param cell Cell
 ---@param size integer
 ---@param stride integer
 ---@return Variant
-local function tiled(cell, size, stride)
+local function in_slabs(cell, size, stride)
   local slab, name = Slab.new(cell, size, stride, 2), ("%dx%d_stride%d"):format(size, size, stride)
   return {
     name = name,
@@ -57,6 +58,80 @@ local function tiled(cell, size, stride)
           epilogue.finish(kernel, values, epilogue.in_row(kernel, Slab.pixel(at, row, column, outside), channel, room))
         end
       )
+    end,
+  }
+end
+
+---One channel's outputs down a column. Each input row is loaded once, for all the outputs whose windows hold it.
+---@param kernel Kernel
+---@param size integer
+---@param stride integer
+---@param at { image: Register, top: Register, left: Register }
+---@param channel Register
+---@return Results[]
+local function convolve_column(kernel, size, stride, at, channel)
+  local precision, weights, sums =
+    kernel.precision, elements.values(kernel, size * size), elements.values(kernel, Slab.SIDE)
+  local filter = asm.offset("%w", channel, size * size * precision.bytes)
+  for tap, weight in ipairs(weights) do
+    elements.load(kernel, "global.nc", { weight }, filter .. "+" .. (tap - 1) * precision.bytes)
+  end
+  local top, left, has_column = window.start(at.top, 1), window.start(at.left, 2), {}
+  for x = 0, size - 1 do
+    has_column[x] = asm.test("lt.u32", asm.value("add.s32", left, x), "%input2")
+  end
+  local row = asm.offset(asm.offset("%x", at.image, "%x_image_bytes"), (asm.divide(channel, "%n")), "%x_channel_bytes")
+  row = asm.value("mad.lo.s64", asm.value("cvt.s64.s32", top), "%x_axis_bytes1", row)
+  row = asm.value("mad.wide.s32", left, precision.bytes, row)
+  elements.zero(kernel, sums)
+  for y = 0, (#sums - 1) * stride + size - 1 do
+    for x = 0, size - 1 do
+      local exists = asm.test("lt.u32", asm.value("add.s32", top, y), "%input1", has_column[x])
+      local input =
+        elements.load(kernel, "global.nc", elements.values(kernel, 1), row .. "+" .. x * precision.bytes, exists)
+      for index, sum in ipairs(sums) do
+        local down = y - (index - 1) * stride
+        if down >= 0 and down < size then
+          ptx [[ fma.rn.${precision.real} $sum, ${input[1]}, ${weights[down * size + x + 1]}, $sum; ]]
+        end
+      end
+    end
+    row = asm.value("add.u64", row, "%x_axis_bytes1")
+  end
+  local scale, shift = epilogue.fold(kernel, channel)
+  epilogue.scale(kernel, sums, { scale }, { shift })
+  local results = {}
+  for index, sum in ipairs(sums) do
+    results[index] = { row = index - 1, column = 0, values = { sum } }
+  end
+  return results
+end
+
+---Channels first: 8 lanes side by side take 8 x 8 outputs of one channel.
+---@param cell Cell
+---@param size integer
+---@param stride integer
+---@return Variant
+local function in_columns(cell, size, stride)
+  local name, channels = ("%dx%d_stride%d"):format(size, size, stride), THREADS // Slab.SIDE
+  return {
+    name = name,
+    kernel = kernel_name(cell, "nchw", name),
+    threads = THREADS,
+    requires = window.square(size, stride),
+    grid = { { "output2", Slab.SIDE }, { "output1", Slab.SIDE }, { "out_channels", channels }, { "batch", 1 } },
+    body = function(kernel)
+      local across, down, channel_tile, image = asm.block_position(4)
+      local thread = asm.value("mov.u32", "%tid.x")
+      local channel = asm.value("mad.lo.u32", channel_tile, channels, asm.value("div.u32", thread, Slab.SIDE))
+      local at = { image = image, top = asm.value("mul.lo.u32", down, Slab.SIDE) }
+      at.left = asm.value("mad.lo.u32", across, Slab.SIDE, asm.value("rem.u32", thread, Slab.SIDE))
+      ptx [[ @!${asm.test("lt.u32", channel, "%out_channels", asm.test("lt.u32", at.left, "%output2"))} ret; ]]
+      local results = convolve_column(kernel, size, stride, at, channel)
+      epilogue.each(kernel, results, "0", "0", function(values, row, column, outside)
+        local pixel = Slab.pixel(at, row, column, outside)
+        epilogue.finish(kernel, values, window.in_planes(kernel, channel, "%out_channels", pixel))
+      end)
     end,
   }
 end
@@ -126,22 +201,23 @@ local function direct(cell, layout, width)
 end
 
 ---@param cell Cell
+---@param make fun(cell: Cell, size: integer, stride: integer): Variant
+---@return Variant[]
+local function usual_windows(cell, make)
+  return { make(cell, 3, 1), make(cell, 3, 2), make(cell, 5, 1), make(cell, 5, 2) }
+end
+
+---@param cell Cell
 ---@return Variant[]
 function depthwise.channels_last(cell)
-  return {
-    tiled(cell, 3, 1),
-    tiled(cell, 3, 2),
-    tiled(cell, 5, 1),
-    tiled(cell, 5, 2),
-    direct(cell, "nhwc", cell.precision.per_vector),
-    direct(cell, "nhwc", 1),
-  }
+  local any_window = { direct(cell, "nhwc", cell.precision.per_vector), direct(cell, "nhwc", 1) }
+  return asm.joined(usual_windows(cell, in_slabs), any_window)
 end
 
 ---@param cell Cell
 ---@return Variant[]
 function depthwise.channels_first(cell)
-  return { direct(cell, "nchw", 1) }
+  return asm.joined(usual_windows(cell, in_columns), { direct(cell, "nchw", 1) })
 end
 
 return depthwise

@@ -48,15 +48,7 @@ end
 
 ---@return Requirement[]
 function Slab:requirements()
-  local all = { { "axes", at_most = 2 }, { "x_alignment", at_least = 16 } }
-  for axis = 1, 2 do
-    all = asm.joined(all, {
-      { "filter" .. axis, equals = self.size },
-      { "stride" .. axis, equals = self.stride },
-      { "dilation" .. axis, equals = 1 },
-    })
-  end
-  return all
+  return asm.joined(window.square(self.size, self.stride), { { "x_alignment", at_least = 16 } })
 end
 
 ---@class SlabPlace
@@ -215,7 +207,7 @@ function Slab:convolve(kernel, offset)
 end
 
 ---The pixel of an output in the slab.
----@param at SlabPlace
+---@param at { image: Register, top: Register, left: Register }
 ---@param row Register
 ---@param column Register
 ---@param outside string a label to branch to if y has no such pixel

@@ -73,6 +73,25 @@ function core.row_major(cell, rows, columns, first_channel, y)
   }
 end
 
+local PREFETCH_BYTES = 64
+
+---Starts a tile's residual on its way to L2. The epilogue's turns would otherwise each wait for memory in turn.
+---@param kernel Kernel
+---@param tile { m: integer, n: integer }
+---@param threads integer
+---@param output Output
+function core.prefetch_residual(kernel, tile, threads, output)
+  local width = math.min(tile.n, PREFETCH_BYTES // kernel.precision.bytes)
+  local per_row = tile.n // width
+  asm.when(asm.test("lt.u32", "%thread", tile.m * per_row, asm.test("ne.u64", "%residual", 0)), function()
+    asm.loop("%thread", tile.m * per_row, threads, function(index, next_turn)
+      local column = asm.value("mul.lo.u32", asm.value("rem.u32", index, per_row), width)
+      local place = output.place(asm.value("div.u32", index, per_row), column, next_turn)
+      ptx [[ prefetch.global.L2 [${place.address("residual", 0)}]; ]]
+    end)
+  end)
+end
+
 ---@param kernel Kernel
 ---@param unit Sums
 ---@param output Output
@@ -121,6 +140,7 @@ local function run(kernel, tile, can_split, problem)
   end
   local function sum()
     mainloop.prime(tile, a, b)
+    core.prefetch_residual(kernel, tile, tile.threads, output)
     fold() -- here its loads wait together with the first stage's
     mainloop.run(tile, unit, a, b)
   end
