@@ -22,17 +22,18 @@ __attribute__((format(printf, 2, 3))) static bool refuse(safetensors *file, cons
     return false;
 }
 
-static size_t element_size(const char *dtype)
+static size_t element_bits(const char *dtype)
 {
     static const struct {
         const char *name;
-        size_t size;
-    } dtypes[] = {{"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"F8_E4M3", 1}, {"F8_E5M2", 1}, {"F8_E8M0", 1},
-                  {"U16", 2},  {"I16", 2}, {"F16", 2}, {"BF16", 2},    {"U32", 4},     {"I32", 4},
-                  {"F32", 4},  {"U64", 8}, {"I64", 8}, {"F64", 8},     {"C64", 8}};
+        size_t bits;
+    } dtypes[] = {{"F4", 4},      {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"BOOL", 8},        {"U8", 8},          {"I8", 8},
+                  {"F8_E4M3", 8}, {"F8_E5M2", 8}, {"F8_E8M0", 8}, {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8}, {"U16", 16},
+                  {"I16", 16},    {"F16", 16},    {"BF16", 16},   {"U32", 32},        {"I32", 32},        {"F32", 32},
+                  {"U64", 64},    {"I64", 64},    {"F64", 64},    {"C64", 64}};
     for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++)
         if (strcmp(dtypes[i].name, dtype) == 0)
-            return dtypes[i].size;
+            return dtypes[i].bits;
     return 0;
 }
 
@@ -42,18 +43,19 @@ static bool parse_shape(safetensors *file, safetensor *tensor, const json_t *sha
         return refuse(file, "tensor %s has %zu axes, but the limit is %d", tensor->name, json_array_size(shape),
                       SAFETENSORS_MAX_RANK);
     tensor->rank = (int)json_array_size(shape);
-    tensor->bytes = element_size(tensor->dtype);
-    if (tensor->bytes == 0)
+    size_t bits = element_bits(tensor->dtype);
+    if (bits == 0)
         return refuse(file, "tensor %s has the unknown dtype %s", tensor->name, tensor->dtype);
     for (int axis = 0; axis < tensor->rank; axis++) {
         const json_t *extent = json_array_get(shape, axis);
         if (!json_is_integer(extent) || json_integer_value(extent) < 0)
             return refuse(file, "axis %d of tensor %s is not a whole number of at least 0", axis, tensor->name);
         tensor->shape[axis] = json_integer_value(extent);
-        if (__builtin_mul_overflow(tensor->bytes, tensor->shape[axis], &tensor->bytes))
+        if (__builtin_mul_overflow(bits, tensor->shape[axis], &bits))
             return refuse(file, "the size of tensor %s overflows", tensor->name);
     }
-    return true;
+    tensor->bytes = bits / 8;
+    return bits % 8 == 0 || refuse(file, "tensor %s has %zu bits, which are not whole bytes", tensor->name, bits);
 }
 
 static bool parse_tensor(safetensors *file, const char *name, json_t *entry, const uint8_t *data, size_t data_bytes)
