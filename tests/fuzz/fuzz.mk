@@ -1,0 +1,44 @@
+# `make fuzz` gives every libFuzzer target a short seeded run. `make fuzz-ptx FUZZ_SECONDS=600` soaks one, with a
+# corpus that is kept for next time. An input that fails is written to $(FUZZ_DIR)/, and the target replays it by name.
+
+FUZZ_DIR := $(BUILD)/fuzz
+FUZZERS := ptx safetensors attributes descriptors
+FUZZ_CC ?= clang
+FUZZ_CFLAGS := -std=c11 -O1 -gline-tables-only -Wall -Wextra -fsanitize=address,undefined -fno-sanitize-recover=all
+
+fuzz_objects_of = $(patsubst %.c,$(FUZZ_DIR)/obj/%.o,$(wildcard $1))
+$(FUZZ_DIR)/obj/%.o: %.c
+	$(call say,CC  ) mkdir -p $(@D) && $(FUZZ_CC) $(FUZZ_CFLAGS) -fsanitize=fuzzer-no-link $(TOOL_FLAGS) \
+	    $(RUNTIME_FLAGS) -Itools/sim -MMD -MP -c $< -o $@
+-include $(shell find $(FUZZ_DIR)/obj -name '*.d' 2>/dev/null)
+
+# Decoding refers to the machine, which never runs here and so needs no instruments.
+$(FUZZ_DIR)/ptx: $(call fuzz_objects_of,tools/sim/base.c tools/sim/ptx/*.c tools/sim/isa/*.c) \
+    $(filter $(BUILD)/sim/objects/machine/%,$(SIM_OBJECTS))
+$(FUZZ_DIR)/safetensors $(FUZZ_DIR)/attributes: $(call fuzz_objects_of,tools/safetensors/*.c)
+$(FUZZ_DIR)/attributes: $(call fuzz_objects_of,$(patsubst %,tools/cli/%.c,attributes problem operations))
+$(FUZZ_DIR)/attributes $(FUZZ_DIR)/descriptors: $(call fuzz_objects_of,$(RUNTIME_SOURCES)) $(BUNDLE_OBJECT)
+$(FUZZERS:%=$(FUZZ_DIR)/%): $(FUZZ_DIR)/%: $(FUZZ_DIR)/obj/tests/fuzz/%.o
+	$(call say,LINK) $(FUZZ_CC) $(FUZZ_CFLAGS) -fsanitize=fuzzer $^ $(JANSSON_LIBS) -o $@
+
+# Commands that fill the folder $1.
+seed_ptx = for file in tests/witness/cases/*/kernel.ptx; do cp $$file $1/$$(basename $${file%/*}); done && \
+    awk -v to=$1 -f tests/fuzz/split-ptx.awk tests/witness/cases/*/kernel.ptx && \
+    grep -ohE '"[.%a-z][a-zA-Z0-9_.:]*"' tools/sim/ptx/*.c tools/sim/isa/*.c | sort -u > $(FUZZ_DIR)/ptx.words
+seed_safetensors = cp tests/api/written/*.safetensors $1
+seed_attributes = split -l 1 --filter='tr -d "\n" > $$FILE' tests/fuzz/attributes.txt $1/
+seed_descriptors = true
+
+FUZZ_OPTIONS_ptx := -runs=20000 -max_len=8192 -dict=$(FUZZ_DIR)/ptx.words
+FUZZ_OPTIONS_safetensors := -runs=20000 -max_len=2048
+FUZZ_OPTIONS_attributes := -runs=100000 -max_len=256
+FUZZ_OPTIONS_descriptors := -runs=20000 -max_len=128 -len_control=0
+
+.PHONY: fuzz $(FUZZERS:%=fuzz-%)
+fuzz: $(FUZZERS:%=fuzz-%)
+$(FUZZERS:%=fuzz-%): fuzz-%: $(FUZZ_DIR)/%
+	@rm -rf $<.seeds && mkdir -p $<.seeds $<.corpus && $(call seed_$*,$<.seeds)
+	@$< -artifact_prefix=$<- -timeout=20 $(FUZZ_OPTIONS_$*) \
+	    $(if $(FUZZ_SECONDS),-runs=-1 -max_total_time=$(FUZZ_SECONDS) $<.corpus,-seed=$(or $(SEED),1)) $<.seeds \
+	    > $<.log 2>&1 || { tail -n 60 $<.log; exit 1; }
+	@echo "  fuzz $*: $$(tail -n 1 $<.log)"
