@@ -1,0 +1,231 @@
+/* The mistakes that can be made with any operation, made with each; and those of the calls around them. */
+#include <stdio.h>
+
+#include "harness/trial.h"
+#include "specimens.h"
+
+enum { ITEMS = 3 };
+
+static void ignore(const kiln_candidate *candidate, void *user)
+{
+    (void)candidate;
+    (void)user;
+}
+
+/* Descriptors are checked before a kernel is looked for, so one that the bundle lacks counts as accepted. */
+static void expect(struct trial *t, const struct specimen *s, const char *mistake, kiln_status want, const char *words)
+{
+    kiln_status got = kiln_explain(t->ctx, &s->desc.head, ignore, NULL);
+    got = got == KILN_NOT_IN_BUNDLE && !settings.complete ? KILN_OK : got;
+    if (got != want || (got != KILN_OK && !strstr(kiln_error(t->ctx), words)))
+        fail_because("%s with %s (%s) gave %s, not %s: %s", s->name, mistake, words, kiln_status_name(got),
+                     kiln_status_name(want), got ? kiln_error(t->ctx) : "");
+}
+
+static bool next_specimen(struct specimen *s, int *index)
+{
+    if (!make_specimen(s, (*index)++, ITEMS))
+        return false;
+    for (int i = 0; i < s->part_count; i++)
+        s->parts[i].operand->data = (void *)((uintptr_t)(i + 1) << 32);
+    return true;
+}
+
+static void each_operand_of_each_operation_is_checked_and_named(void **state)
+{
+    struct trial *t = *state;
+    struct specimen s;
+    for (int index = 0; next_specimen(&s, &index);) {
+        for (const struct part *part = s.parts; part < s.parts + s.part_count; part++) {
+            const kiln_operand good = *part->operand;
+            char name[40];
+            snprintf(name, sizeof name, ": %s ", part->name);
+            part->operand->bytes--;
+            expect(t, &s, "a byte too few", KILN_BUFFER_TOO_SMALL, name);
+            *part->operand = (kiln_operand){(char *)good.data + 1, good.bytes, good.dtype, 0};
+            expect(t, &s, "an odd address", KILN_INVALID_ARGUMENT, name);
+            part->operand->data = (void *)(uintptr_t)-4;
+            expect(t, &s, "the last address", KILN_INVALID_ARGUMENT, name);
+            *part->operand = (kiln_operand){good.data, good.bytes, (kiln_dtype)99, 0};
+            expect(t, &s, "an unknown dtype", KILN_INVALID_ARGUMENT, name);
+            *part->operand = (kiln_operand){good.data, good.bytes, good.dtype, -1};
+            expect(t, &s, "a negative pitch", KILN_INVALID_ARGUMENT, name);
+            *part->operand = (kiln_operand){0};
+            expect(t, &s, "nothing", part->is_optional ? KILN_OK : KILN_INVALID_ARGUMENT, name);
+            *part->operand = good;
+        }
+    }
+}
+
+static void an_output_overlaps_an_input_only_exactly_and_where_the_header_allows(void **state)
+{
+    struct trial *t = *state;
+    struct specimen s;
+    for (int index = 0; next_specimen(&s, &index);) {
+        const kiln_operand y = *s.parts[0].operand;
+        for (const struct part *part = s.parts + 1; part < s.parts + s.part_count; part++) {
+            const kiln_operand good = *part->operand;
+            size_t element = kiln_dtype_size(good.dtype);
+            char words[40];
+            snprintf(words, sizeof words, "y overlaps %s;", part->name);
+            part->operand->data = y.data;
+            expect(t, &s, "the same start", part->may_be_output ? KILN_OK : KILN_INVALID_ARGUMENT, words);
+            part->operand->data = (char *)y.data - good.bytes + element;
+            expect(t, &s, "one element in common", KILN_INVALID_ARGUMENT, words);
+            part->operand->data = (char *)y.data - good.bytes;
+            expect(t, &s, "no element in common", KILN_OK, words);
+            *part->operand = good;
+        }
+    }
+}
+
+static void no_operation_takes_a_negative_or_a_vast_size(void **state)
+{
+    struct trial *t = *state;
+    struct specimen s;
+    for (int index = 0; next_specimen(&s, &index);) {
+        for (int64_t **size = s.sizes; *size; size++) {
+            int64_t good = **size;
+            **size = -1;
+            expect(t, &s, "a negative size", KILN_INVALID_ARGUMENT, "-1");
+            **size = INT64_MAX;
+            kiln_status status = kiln_explain(t->ctx, &s.desc.head, ignore, NULL);
+            assert_true(status == KILN_TOO_LARGE || status == KILN_INVALID_ARGUMENT);
+            **size = good;
+        }
+    }
+}
+
+/* Each takes the descriptor of its own operation, here one whose output is too short, and no other. */
+static void each_operations_own_function_checks_its_descriptor(void **state)
+{
+    struct trial *t = *state;
+    struct specimen s;
+    for (int index = 0; next_specimen(&s, &index);) {
+        s.parts[0].operand->bytes = 0;
+#define TRY_AS(code, name)                                                                      \
+    assert_int_equal(kiln_##name(t->ctx, &s.desc.name),                                         \
+                     s.desc.head.op == (code) ? KILN_BUFFER_TOO_SMALL : KILN_INVALID_ARGUMENT); \
+    assert_int_equal(kiln_##name(NULL, &s.desc.name), KILN_INVALID_ARGUMENT)
+        TRY_AS(KILN_OP_ACTIVATE, activate);
+        TRY_AS(KILN_OP_LINEAR, linear);
+        TRY_AS(KILN_OP_CONV, conv);
+        TRY_AS(KILN_OP_SEPARABLE, separable);
+        TRY_AS(KILN_OP_REDUCE, reduce);
+        TRY_AS(KILN_OP_HEADS, heads);
+        TRY_AS(KILN_OP_MATMUL, matmul);
+        TRY_AS(KILN_OP_SOFTMAX, softmax);
+        TRY_AS(KILN_OP_NORM, norm);
+        TRY_AS(KILN_OP_POOL, pool);
+        TRY_AS(KILN_OP_BINARY, binary);
+        TRY_AS(KILN_OP_PERMUTE, permute);
+        TRY_AS(KILN_OP_UPSAMPLE, upsample);
+        TRY_AS(KILN_OP_EMBEDDING, embedding);
+        TRY_AS(KILN_OP_CAST, cast);
+        s.desc.head.size -= 8;
+        expect(t, &s, "a short descriptor", KILN_INVALID_ARGUMENT, "start from its defaults function");
+    }
+}
+
+#define assert_invalid(call, sentence) assert_refused(ctx, call, KILN_INVALID_ARGUMENT, sentence)
+
+static void calls_on_memory_refuse_what_means_nothing(void **state)
+{
+    kiln_context *ctx = ((struct trial *)*state)->ctx;
+    kiln_operand operand;
+    char host[4] = "";
+    assert_invalid(kiln_alloc(ctx, NULL, KILN_F32, 1), "kiln_alloc: operand is NULL");
+    assert_invalid(kiln_alloc(ctx, &operand, KILN_NO_DTYPE, 1), "kiln_alloc: dtype is 0, which is no kiln_dtype");
+    assert_invalid(kiln_alloc(ctx, &operand, KILN_F32, -1), "kiln_alloc: count is -1, and must be at least 0");
+    assert_ok(ctx, kiln_alloc(ctx, &operand, KILN_F32, 0));
+    assert_ok(ctx, kiln_upload(ctx, operand, NULL, 0));
+    assert_invalid(kiln_upload(ctx, operand, host, 4), "kiln_upload: the device pointer is NULL");
+    assert_ok(ctx, kiln_free(ctx, NULL));
+    assert_ok(ctx, kiln_alloc(ctx, &operand, KILN_F32, 1));
+    assert_invalid(kiln_download(ctx, NULL, operand, 4), "kiln_download: the host pointer is NULL");
+    assert_int_equal(kiln_slice(operand, 2, 0).bytes, 0);
+    assert_int_equal(kiln_slice(operand, -1, 0).bytes, 0);
+    assert_ok(ctx, kiln_free(ctx, &operand));
+    assert_null(kiln_dtype_name((kiln_dtype)99));
+}
+
+static void calls_on_graphs_refuse_what_is_out_of_turn(void **state)
+{
+    kiln_context *ctx = ((struct trial *)*state)->ctx;
+    kiln_graph *graph, *another;
+    double seconds;
+    assert_invalid(kiln_capture_end(ctx, &graph), "kiln_capture_end: kiln_capture_begin was not called");
+    assert_invalid(kiln_graph_launch(ctx, NULL), "kiln_graph_launch: graph is NULL");
+    assert_ok(ctx, kiln_capture_begin(ctx));
+    assert_ok(ctx, kiln_capture_end(ctx, &graph));
+    assert_invalid(kiln_graph_time(ctx, graph, 0, &seconds), NULL);
+    assert_invalid(kiln_graph_time(ctx, graph, 1, NULL), NULL);
+
+    assert_ok(ctx, kiln_capture_begin(ctx));
+    assert_refused(ctx, kiln_capture_begin(ctx), KILN_CAPTURING, "kiln_capture_begin: the handle is capturing already");
+    assert_refused(ctx, kiln_set_stream(ctx, NULL), KILN_CAPTURING, NULL);
+    assert_refused(ctx, kiln_graph_launch(ctx, graph), KILN_CAPTURING, NULL);
+    assert_invalid(kiln_capture_end(ctx, NULL), "kiln_capture_end: graph is NULL");
+    assert_invalid(kiln_capture_end(ctx, &another), "kiln_capture_end: kiln_capture_begin was not called");
+    assert_ok(ctx, kiln_graph_free(ctx, graph));
+}
+
+static void calls_on_handles_refuse_what_means_nothing(void **state)
+{
+    kiln_context *ctx = ((struct trial *)*state)->ctx;
+    const kiln_linear_desc desc = kiln_linear_defaults();
+    assert_invalid(kiln_run(ctx, NULL), "kiln_run: desc is NULL");
+    assert_invalid(kiln_explain(ctx, &desc.head, NULL, NULL), "kiln_explain: visit is NULL");
+    assert_invalid(kiln_force_variant(ctx, "general", -1), "kiln_force_variant: splits is -1; it cannot be negative");
+
+    kiln_options options = device_options();
+    options.device = -2;
+    kiln_status status = kiln_open(&ctx, &kiln_default_bundle, &options);
+    assert_invalid(status, "kiln_open: options.device is -2; it is an ordinal, or -1");
+    kiln_close(ctx);
+    status = kiln_open(&ctx, NULL, NULL);
+    assert_invalid(status, "kiln_open: bundle is NULL");
+    kiln_close(ctx);
+    for (int sm = 0; sm <= 87; sm += 87) {
+        status = kiln_open_offline(&ctx, &kiln_default_bundle, sm, !sm);
+        assert_invalid(status, NULL);
+        kiln_close(ctx);
+    }
+}
+
+static void every_call_survives_a_null_handle(void **state)
+{
+    (void)state;
+    const kiln_linear_desc desc = kiln_linear_defaults();
+    const kiln_plan *plan = &(kiln_plan){0};
+    kiln_operand operand = {&operand, 4, KILN_F32, 0};
+    kiln_graph *graph;
+    const kiln_status statuses[] = {
+        kiln_open(NULL, &kiln_default_bundle, NULL),
+        kiln_set_stream(NULL, NULL),
+        kiln_set_scratch(NULL, NULL, 0),
+        kiln_force_variant(NULL, NULL, 0),
+        kiln_free(NULL, &operand),
+        kiln_wait(NULL),
+        kiln_capture_begin(NULL),
+        kiln_capture_end(NULL, &graph),
+        kiln_run(NULL, &desc.head),
+        kiln_prepare(NULL, &desc.head, &plan),
+        kiln_explain(NULL, &desc.head, ignore, NULL),
+        kiln_run_template(NULL, NULL, "", "", KILN_F32, 0, 0, NULL, 0, NULL),
+    };
+    for (size_t i = 0; i < COUNT(statuses); i++)
+        assert_int_equal(statuses[i], KILN_INVALID_ARGUMENT);
+    assert_null(plan);
+    assert_null(kiln_get_device(NULL));
+    assert_int_equal(kiln_recorded_manifest(NULL, NULL, 0), 0);
+    assert_int_equal(kiln_each_kernel(NULL, NULL, NULL), KILN_BAD_BUNDLE);
+    assert_non_null(strstr(kiln_error(NULL), "there is no handle"));
+    assert_string_equal(kiln_status_name((kiln_status)99), "an unknown status");
+}
+
+SUITE(misuse, ON_ONE_TARGET, TEST(each_operand_of_each_operation_is_checked_and_named),
+      TEST(an_output_overlaps_an_input_only_exactly_and_where_the_header_allows),
+      TEST(no_operation_takes_a_negative_or_a_vast_size), TEST(each_operations_own_function_checks_its_descriptor),
+      TEST(calls_on_memory_refuse_what_means_nothing), TEST(calls_on_graphs_refuse_what_is_out_of_turn),
+      TEST(calls_on_handles_refuse_what_means_nothing), TEST(every_call_survives_a_null_handle))
