@@ -42,5 +42,7 @@ $(WITNESS): tests/witness/runner.c
 test-sim: $(SIM_TESTS) $(WITNESS)
 	@$(SIM_TESTS) $(PTXAS_12) $(PTXAS_13)
 	@env -u KILN_SIM_SM $(WITNESS) $(SIM_LIBRARY) tests/witness/cases
+	@KILN_SIM_BLOCKS=1-1 KILN_SIM_SM=80 $(WITNESS) $(SIM_LIBRARY) tests/witness/cases/mma_f16 | grep -q '^FAIL.*expected' || \
+		{ echo 'the witness runner missed a result with three of its four blocks left out'; exit 1; }
 
 -include $(SIM_OBJECTS:.o=.d) $(SIM_TEST_OBJECTS:.o=.d)
