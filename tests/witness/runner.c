@@ -263,7 +263,7 @@ static void compare(const json_t *output, const uint8_t *after, size_t size)
     for (size_t i = 0; i < size / size_of(dtype); i++) {
         long double got = element(dtype, after, i), want = element(dtype, expected, i);
         if (!(fabsl(got - want) <= atol + rtol * fabsl(want))) /* so NaN is wrong */
-            finish(FAILED, ": %s[%zu] is %.10Lg, expected %.10Lg", text_of(output, "buffer"), i, got, want);
+            finish(FAILED, ": %s[%zu] is %.17Lg, expected %.17Lg", text_of(output, "buffer"), i, got, want);
     }
     free(expected);
 }
