@@ -66,6 +66,58 @@ static_assert(offsetof(kiln_activation_args, y_row_bytes) == 136, "layout");
 static_assert(offsetof(kiln_activation_args, short_columns) == 144, "layout");
 #endif
 
+#ifndef KILN_HEAD_TENSOR_ARGS
+#define KILN_HEAD_TENSOR_ARGS
+typedef struct kiln_head_tensor_args {
+    const void *data;
+    uint64_t row_bytes;
+    uint64_t head_bytes;
+    uint64_t batch_bytes;
+} kiln_head_tensor_args;
+static_assert(offsetof(kiln_head_tensor_args, data) == 0, "layout");
+static_assert(offsetof(kiln_head_tensor_args, row_bytes) == 8, "layout");
+static_assert(offsetof(kiln_head_tensor_args, head_bytes) == 16, "layout");
+static_assert(offsetof(kiln_head_tensor_args, batch_bytes) == 24, "layout");
+#endif
+
+#ifndef KILN_ATTENTION_ARGS
+#define KILN_ATTENTION_ARGS
+typedef struct kiln_attention_args {
+    kiln_launch_args launch;
+    uint32_t rows;
+    uint32_t keys;
+    uint32_t key_heads;
+    uint32_t batch;
+    uint32_t head_size;
+    kiln_divisor group;
+    int64_t first_visible;
+    float scale;
+    uint32_t alignment;
+    kiln_head_tensor_args q;
+    kiln_head_tensor_args k;
+    kiln_head_tensor_args v;
+    kiln_head_tensor_args y;
+    const void *mask;
+    uint64_t mask_row_bytes;
+} kiln_attention_args;
+static_assert(offsetof(kiln_attention_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_attention_args, rows) == 88, "layout");
+static_assert(offsetof(kiln_attention_args, keys) == 92, "layout");
+static_assert(offsetof(kiln_attention_args, key_heads) == 96, "layout");
+static_assert(offsetof(kiln_attention_args, batch) == 100, "layout");
+static_assert(offsetof(kiln_attention_args, head_size) == 104, "layout");
+static_assert(offsetof(kiln_attention_args, group) == 108, "layout");
+static_assert(offsetof(kiln_attention_args, first_visible) == 120, "layout");
+static_assert(offsetof(kiln_attention_args, scale) == 128, "layout");
+static_assert(offsetof(kiln_attention_args, alignment) == 132, "layout");
+static_assert(offsetof(kiln_attention_args, q) == 136, "layout");
+static_assert(offsetof(kiln_attention_args, k) == 168, "layout");
+static_assert(offsetof(kiln_attention_args, v) == 200, "layout");
+static_assert(offsetof(kiln_attention_args, y) == 232, "layout");
+static_assert(offsetof(kiln_attention_args, mask) == 264, "layout");
+static_assert(offsetof(kiln_attention_args, mask_row_bytes) == 272, "layout");
+#endif
+
 #ifndef KILN_WALK_ARGS
 #define KILN_WALK_ARGS
 typedef struct kiln_walk_args {

@@ -7,6 +7,7 @@
 #define KILN_OPERATIONS(X)          \
     X(KILN_OP_ACTIVATE, activate)   \
     X(KILN_OP_LINEAR, linear)       \
+    X(KILN_OP_ATTENTION, attention) \
     X(KILN_OP_SOFTMAX, softmax)     \
     X(KILN_OP_NORM, norm)           \
     X(KILN_OP_REDUCE, reduce)       \

@@ -1,0 +1,300 @@
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "harness/trial.h"
+
+struct sizes {
+    int64_t batch, heads, key_heads, queries, keys, head_size;
+};
+
+/* Where q, k or v lies on the host: it may be some of the columns of a tensor. */
+struct part {
+    struct tensor *tensor;
+    int64_t first_column;
+};
+
+struct attention {
+    kiln_attention_desc desc;
+    struct part q, k, v;
+    struct tensor *mask;
+};
+
+static kiln_attention_desc described(kiln_head_layout layout, struct sizes s)
+{
+    kiln_attention_desc d = kiln_attention_defaults(s.heads, s.head_size);
+    d.layout = layout;
+    d.batch = s.batch;
+    d.key_heads = s.key_heads;
+    d.queries = s.queries;
+    d.keys = s.keys;
+    return d;
+}
+
+static int64_t side_by_side(const kiln_attention_desc *d, int64_t heads)
+{
+    return d->layout == KILN_HEADS_INTERLEAVED ? heads : 1;
+}
+
+static struct part heads_input(struct trial *t, const kiln_attention_desc *d, kiln_operand *operand, int64_t heads,
+                               int64_t sequence)
+{
+    int64_t across = side_by_side(d, heads);
+    return (struct part){input(t, operand, d->batch * sequence * heads / across, across * d->head_size), 0};
+}
+
+static struct attention make(struct trial *t, kiln_head_layout layout, struct sizes s)
+{
+    struct attention p = {.desc = described(layout, s)};
+    p.q = heads_input(t, &p.desc, &p.desc.q, s.heads, s.queries);
+    p.k = heads_input(t, &p.desc, &p.desc.k, s.key_heads, s.keys);
+    p.v = heads_input(t, &p.desc, &p.desc.v, s.key_heads, s.keys);
+    return p;
+}
+
+/* Finite biases, with a third of the keys hidden. */
+static void add_mask(struct trial *t, struct attention *p)
+{
+    p->mask = input(t, &p->desc.mask, p->desc.batch, p->desc.keys);
+    for (int64_t i = 0; i < p->mask->count; i++)
+        if (draw(t, 0, 2) == 0)
+            set_value(p->mask, i, -INFINITY);
+}
+
+struct place {
+    int64_t batch, head, position;
+};
+
+static int64_t index_of(const kiln_attention_desc *d, int64_t columns, int64_t heads, int64_t sequence, struct place at)
+{
+    if (d->layout == KILN_HEADS_INTERLEAVED)
+        return (at.batch * sequence + at.position) * columns + at.head * d->head_size;
+    return ((at.batch * heads + at.head) * sequence + at.position) * columns;
+}
+
+static const double *key_row(const kiln_attention_desc *d, struct part part, struct place query, int64_t key)
+{
+    struct place at = {query.batch, query.head / (d->heads / d->key_heads), key};
+    return part.tensor->values + part.first_column + index_of(d, part.tensor->columns, d->key_heads, d->keys, at);
+}
+
+/* Fills in a query's logits, and returns the largest error that one of them may have. */
+static double find_logits(const struct attention *p, struct place at, double *logits)
+{
+    const kiln_attention_desc *d = &p->desc;
+    const double *q = p->q.tensor->values + index_of(d, p->q.tensor->columns, d->heads, d->queries, at);
+    double largest = 0;
+    for (int64_t key = 0; key < d->keys; key++) {
+        const double *k = key_row(d, p->k, at, key);
+        double product = 0, magnitude = 0;
+        for (int64_t i = 0; i < d->head_size; i++) {
+            product += q[i] * k[i];
+            magnitude += fabs(q[i] * k[i]);
+        }
+        largest = fmax(largest, magnitude);
+        logits[key] = product * d->scale + (p->mask ? p->mask->values[at.batch * d->keys + key] : 0);
+        if (d->causal && key - at.position > d->causal_offset)
+            logits[key] = -INFINITY;
+    }
+    return fabs(d->scale) * largest * sum_error(d->q.dtype, KILN_MATH_DEFAULT, d->head_size);
+}
+
+/* A weight errs by its logit's error and the total's, and may be rounded to the storage format. */
+static void reference(const struct attention *p, struct place at, double *weights, struct bounded *want)
+{
+    const kiln_attention_desc *d = &p->desc;
+    const kiln_dtype dtype = d->q.dtype;
+    double slack = 2 * find_logits(p, at, weights) + 2 * unit_roundoff(dtype), most = -INFINITY, total = 0;
+    slack += sum_error(dtype, KILN_MATH_DEFAULT, d->keys);
+    for (int64_t key = 0; key < d->keys; key++)
+        most = fmax(most, weights[key]);
+    for (int64_t key = 0; key < d->keys; key++)
+        total += weights[key] = weights[key] == -INFINITY ? 0 : exp(weights[key] - most);
+    for (int64_t i = 0; i < d->head_size; i++)
+        want[i] = exact(0);
+    for (int64_t key = 0; key < d->keys && total != 0; key++) {
+        const double *v = key_row(d, p->v, at, key), share = weights[key] / total;
+        for (int64_t i = 0; i < d->head_size; i++) {
+            want[i].value += share * v[i];
+            want[i].error += share * fabs(v[i]) * slack;
+        }
+    }
+    for (int64_t i = 0; i < d->head_size && total != 0; i++)
+        want[i] = stored(dtype, want[i]);
+}
+
+static void check(struct trial *t, struct attention p)
+{
+    kiln_attention_desc *d = &p.desc;
+    int64_t across = side_by_side(d, d->heads), rows = d->batch * d->heads * d->queries;
+    struct bounded *want = output(t, &d->y, rows / across, across * d->head_size);
+    double *weights = calloc((size_t)d->keys + 1, sizeof *weights);
+    assert_non_null(weights);
+    for (int64_t row = 0; row < rows; row++) {
+        struct place at = {row / d->queries / d->heads, row / d->queries % d->heads, row % d->queries};
+        reference(&p, at, weights, want + index_of(d, across * d->head_size, d->heads, d->queries, at));
+    }
+    free(weights);
+    judge(t, &d->head,
+          "attention in layout %d: batch %" PRId64 ", %" PRId64 " heads on %" PRId64 ", %" PRId64 " by %" PRId64
+          " of size %" PRId64 ", scale %g, causal %d from %" PRId64,
+          d->layout, d->batch, d->heads, d->key_heads, d->queries, d->keys, d->head_size, d->scale, d->causal,
+          d->causal_offset);
+}
+
+static void attention_is_right_over_several_tiles_and_steps_at_each_head_size(void **state)
+{
+    struct trial *t = *state;
+    while (next_precision(t, MODEL_DTYPES))
+        for (int size = 32; size <= 128; size *= 2) {
+            struct attention p = make(t, KILN_HEADS_BATCHED, (struct sizes){1, 1, 1, size == 64 ? 130 : 66, 135, size});
+            p.desc.causal = size == 64;
+            check(t, p);
+        }
+}
+
+static void attention_is_right_for_random_shapes_masks_pitches_and_alignments(void **state)
+{
+    struct trial *t = *state;
+    for (int round = 0; round < 24; round++) {
+        draw_precision(t, "attention", MODEL_DTYPES);
+        t->placement = (enum placement)(round % PLACEMENT_COUNT);
+        struct sizes s = {.batch = draw(t, 1, 2)};
+        s.key_heads = draw(t, 1, 3 - s.batch);
+        s.heads = s.key_heads * draw(t, 1, 3);
+        s.queries = draw(t, 1, 14);
+        s.keys = draw(t, 1, 90);
+        s.head_size = friendly_multiple(t) * draw(t, 1, (round & 4 ? 140 : 40) / friendly_multiple(t));
+        struct attention p = make(t, (kiln_head_layout)draw(t, KILN_HEADS_BATCHED, KILN_HEADS_INTERLEAVED), s);
+        p.desc.causal = draw(t, 0, 1);
+        p.desc.causal_offset = draw(t, -3, s.keys);
+        if (draw(t, 0, 1))
+            add_mask(t, &p);
+        check(t, p);
+    }
+}
+
+static void attention_reads_a_fused_projection_in_place(void **state)
+{
+    enum { HEADS = 4, KEY_HEADS = 2, TOKENS = 11, SIZE = 24, WIDTH = (HEADS + 2 * KEY_HEADS) * SIZE };
+    struct trial *t = *state;
+    while (next_precision(t, MODEL_DTYPES)) {
+        struct sizes s = {2, HEADS, KEY_HEADS, TOKENS, TOKENS, SIZE};
+        struct attention p = {.desc = described(KILN_HEADS_INTERLEAVED, s)};
+        kiln_operand fused;
+        p.q = (struct part){input(t, &fused, s.batch * TOKENS, WIDTH), 0};
+        p.k = (struct part){p.q.tensor, s.heads * SIZE};
+        p.v = (struct part){p.q.tensor, (s.heads + s.key_heads) * SIZE};
+        p.desc.q = kiln_slice(fused, 0, WIDTH);
+        p.desc.k = kiln_slice(fused, p.k.first_column, WIDTH);
+        p.desc.v = kiln_slice(fused, p.v.first_column, WIDTH);
+        add_mask(t, &p);
+        check(t, p);
+    }
+}
+
+static void attention_copes_with_one_misaligned_operand(void **state)
+{
+    struct trial *t = *state;
+    t->dtype = KILN_F16;
+    t->variants = NEW_VARIANTS;
+    for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
+        for (t->odd_one = 0; t->odd_one < 5; t->odd_one++) {
+            struct attention p = make(t, KILN_HEADS_BATCHED, (struct sizes){2, 1, 1, 3, 6, 16});
+            add_mask(t, &p);
+            check(t, p);
+        }
+}
+
+static void attention_reaches_rows_past_4_gib(void **state)
+{
+    struct trial *t = *state;
+    t->dtype = KILN_F16;
+    t->placement = FAR_ROWS;
+    for (t->odd_one = 0; t->odd_one < 5; t->odd_one++) {
+        struct attention p = make(t, KILN_HEADS_BATCHED, (struct sizes){2, 2, 1, 3, 8, 16});
+        add_mask(t, &p);
+        check(t, p);
+    }
+}
+
+static void a_query_that_sees_no_key_gets_zeros(void **state)
+{
+    static const int64_t offsets[] = {INT64_MIN, -2, INT64_MAX};
+    struct trial *t = *state;
+    draw_precision(t, "attention", MODEL_DTYPES);
+    for (size_t i = 0; i < COUNT(offsets); i++) {
+        struct attention p = make(t, KILN_HEADS_BATCHED, (struct sizes){2, 1, 1, 5, 70, 8});
+        p.desc.causal = true;
+        p.desc.causal_offset = offsets[i];
+        add_mask(t, &p);
+        for (int key = 0; key < p.desc.keys; key++)
+            set_value(p.mask, key, -INFINITY);
+        check(t, p);
+    }
+    check(t, make(t, KILN_HEADS_BATCHED, (struct sizes){1, 1, 1, 3, 0, 8}));
+    check(t, make(t, KILN_HEADS_BATCHED, (struct sizes){0, 1, 1, 3, 4, 8}));
+}
+
+static void attention_takes_any_finite_scale_and_repeats_its_bits(void **state)
+{
+    static const double scales[] = {-0.5, 0, 40, 1e9};
+    struct trial *t = *state;
+    t->twice = true;
+    for (size_t i = 0; i < COUNT(scales); i++) {
+        draw_precision(t, "attention", MODEL_DTYPES);
+        struct attention p = make(t, KILN_HEADS_BATCHED, (struct sizes){1, 2, 1, 2, 70, 16});
+        p.desc.scale = scales[i];
+        check(t, p);
+    }
+}
+
+/* Each weight but the first is 2^-26, which f16 rounds to zero; together they are all of y. */
+static void weights_too_small_for_f16_still_count(void **state)
+{
+    struct trial *t = *state;
+    t->dtype = KILN_F16;
+    struct attention p = make(t, KILN_HEADS_BATCHED, (struct sizes){1, 1, 1, 1, 60, 8});
+    add_mask(t, &p);
+    rescale(p.q.tensor, 0, 0);
+    for (int i = 0; i < p.v.tensor->count; i++) {
+        set_value(p.v.tensor, i, i < 8 ? 0 : 30000);
+        set_value(p.mask, i / 8, i < 8 ? 0 : -18);
+    }
+    check(t, p);
+}
+
+static void a_nan_in_a_query_spoils_only_its_own_row(void **state)
+{
+    struct trial *t = *state;
+    draw_precision(t, "attention", MODEL_DTYPES);
+    struct attention p = make(t, KILN_HEADS_BATCHED, (struct sizes){1, 1, 1, 9, 70, 16});
+    set_value(p.q.tensor, draw(t, 0, p.q.tensor->count - 1), NAN);
+    check(t, p);
+}
+
+static void attention_refuses_by_name_what_it_cannot_do(void **state)
+{
+    struct trial *t = *state;
+    t->dtype = KILN_F16;
+    struct attention p = make(t, KILN_HEADS_BATCHED, (struct sizes){1, 4, 3, 2, 2, 8});
+    p.desc.y = p.desc.q;
+    assert_refused(t->ctx, kiln_attention(t->ctx, &p.desc), KILN_INVALID_ARGUMENT,
+                   "kiln_attention: key_heads is 3, and must divide the 4 heads");
+    p.desc.key_heads = 2;
+    assert_refused(t->ctx, kiln_attention(t->ctx, &p.desc), KILN_INVALID_ARGUMENT,
+                   "kiln_attention: y overlaps q; give it a buffer of its own");
+    p.desc.scale = INFINITY;
+    assert_refused(t->ctx, kiln_attention(t->ctx, &p.desc), KILN_INVALID_ARGUMENT,
+                   "kiln_attention: scale is inf, and must be finite in f32");
+    p.desc.queries = INT64_C(1) << 30;
+    assert_refused(t->ctx, kiln_attention(t->ctx, &p.desc), KILN_TOO_LARGE,
+                   "kiln_attention: queries * heads / key_heads is 2147483648, past the limit of 2147418112");
+}
+
+SUITE(attention, ON_EVERY_TARGET, TEST(attention_is_right_over_several_tiles_and_steps_at_each_head_size),
+      TEST(attention_is_right_for_random_shapes_masks_pitches_and_alignments),
+      TEST(attention_reads_a_fused_projection_in_place), TEST(attention_copes_with_one_misaligned_operand),
+      TEST(attention_reaches_rows_past_4_gib), TEST(a_query_that_sees_no_key_gets_zeros),
+      TEST(attention_takes_any_finite_scale_and_repeats_its_bits), TEST(weights_too_small_for_f16_still_count),
+      TEST(a_nan_in_a_query_spoils_only_its_own_row), TEST(attention_refuses_by_name_what_it_cannot_do))
