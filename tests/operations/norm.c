@@ -110,6 +110,15 @@ static void layer_norm_keeps_the_variance_of_data_far_from_zero(void **state)
     }
 }
 
+static void norms_reach_rows_past_4_gib(void **state)
+{
+    struct trial *t = *state;
+    draw_precision(t, "norm", MODEL_DTYPES);
+    t->placement = FAR_ROWS;
+    for (t->odd_one = 0; t->odd_one < 4; t->odd_one++)
+        check(t, make(t, KILN_LAYER_NORM, 3, 64, RESIDUAL));
+}
+
 static void a_nan_spoils_only_its_own_row(void **state)
 {
     struct trial *t = *state;
@@ -137,5 +146,5 @@ static void a_norm_refuses_a_bad_epsilon_and_to_overwrite_gamma(void **state)
 
 SUITE(norm, ON_EVERY_TARGET, TEST(norms_are_right_from_one_column_to_more_than_registers_hold),
       TEST(norms_are_right_for_random_shapes_pitches_and_alignments), TEST(norms_cope_with_one_misaligned_operand),
-      TEST(layer_norm_keeps_the_variance_of_data_far_from_zero), TEST(a_nan_spoils_only_its_own_row),
-      TEST(a_norm_refuses_a_bad_epsilon_and_to_overwrite_gamma))
+      TEST(layer_norm_keeps_the_variance_of_data_far_from_zero), TEST(norms_reach_rows_past_4_gib),
+      TEST(a_nan_spoils_only_its_own_row), TEST(a_norm_refuses_a_bad_epsilon_and_to_overwrite_gamma))

@@ -76,6 +76,15 @@ static void softmax_copes_with_one_misaligned_operand(void **state)
             check(t, make(t, 3, 64));
 }
 
+static void softmax_reaches_rows_past_4_gib(void **state)
+{
+    struct trial *t = *state;
+    draw_precision(t, "softmax", MODEL_DTYPES);
+    t->placement = FAR_ROWS;
+    for (t->odd_one = 0; t->odd_one < 2; t->odd_one++)
+        check(t, make(t, 3, 64));
+}
+
 static void a_maximum_that_keeps_rising_fades_the_chunks_before_it(void **state)
 {
     struct trial *t = *state;
@@ -113,6 +122,6 @@ static void softmax_takes_no_rows_but_refuses_no_columns(void **state)
 
 SUITE(softmax, ON_EVERY_TARGET, TEST(softmax_is_right_from_one_column_to_more_than_registers_hold),
       TEST(softmax_is_right_for_random_shapes_pitches_and_alignments), TEST(softmax_copes_with_one_misaligned_operand),
-      TEST(a_maximum_that_keeps_rising_fades_the_chunks_before_it),
+      TEST(softmax_reaches_rows_past_4_gib), TEST(a_maximum_that_keeps_rising_fades_the_chunks_before_it),
       TEST(a_nan_an_infinity_or_a_wholly_masked_row_spoils_only_that_row),
       TEST(softmax_takes_no_rows_but_refuses_no_columns))

@@ -166,9 +166,10 @@ local function sweep_part(reducer, total, members, phase)
   local run = cut(start, asm.value("mul.lo.u64", asm.value("sub.u64", last, first), size))
   local spread = asm.shared(THREADS * real_bytes)
   local address_of = reducer:spread(sweep(reducer, run, "%thread", members), spread, "%thread", THREADS)
+  local body_index = asm.offset(first, asm.value("shr.u32", run.head, asm.value("bfind.u32", size)), 1)
   ptx [[
     bar.sync    0;
-    cvt.u32.u64 $phase, ${asm.value("rem.u64", asm.offset(first, asm.value("div.u32", run.head, size), 1), "%inner")};
+    cvt.u32.u64 $phase, ${asm.value("rem.u64", body_index, "%inner")};
   ]]
 
   -- Thread t now takes every element whose distance from the body is t, modulo `members`.
