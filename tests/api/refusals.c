@@ -67,6 +67,62 @@ static void linear_refuses_options_that_mean_nothing(void **state)
                    "kiln_linear: the activation 0x0000000000000005 is not one that the bundle's templates define");
 }
 
+static void separable_names_the_stage_whose_operand_is_wrong(void **state)
+{
+    struct trial *t = *state;
+    t->dtype = KILN_F16;
+    kiln_separable_desc good = kiln_separable_defaults();
+    good.batch = 1;
+    good.in_channels = good.out_channels = 8;
+    good.window = square_window(4, 4, 3, 1, 0);
+    input(t, &good.x, 16, 8);
+    input(t, &good.depthwise_w, 1, 72);
+    input(t, &good.w, 1, 64);
+    output(t, &good.y, 4, 8);
+    upload_tensors(t);
+    assert_refusal(t, good, d.multiplier = 0, KILN_INVALID_ARGUMENT,
+                   "kiln_separable: multiplier is 0, and must be at least 1");
+    assert_refusal(t, good, d.multiplier = 2, KILN_BUFFER_TOO_SMALL,
+                   "kiln_separable: depthwise_w holds 144 bytes, but [16][9] of f16 needs 288");
+    assert_refusal(t, good, d.w.bytes--, KILN_BUFFER_TOO_SMALL,
+                   "kiln_separable: w holds 127 bytes, but [8][8] of f16 needs 128");
+}
+
+static void reduce_refuses_what_has_no_answer_or_does_not_fit(void **state)
+{
+    struct trial *t = *state;
+    t->dtype = KILN_F32;
+    kiln_reduce_desc good = kiln_reduce_defaults();
+    good.kind = KILN_REDUCE_MAX;
+    good.outer = good.extent = 4;
+    input(t, &good.x, 4, 4);
+    output(t, &good.y, 4, 1);
+    upload_tensors(t);
+    assert_refusal(t, good, d.extent = 0, KILN_INVALID_ARGUMENT, "kiln_reduce: extent is 0, and must be at least 1");
+    assert_refusal(t, good, d.kind = (kiln_reduction)3, KILN_INVALID_ARGUMENT,
+                   "kiln_reduce: kind is 3, which is none of its enum's values");
+    assert_refusal(t, good, d.extent = INT64_MAX, KILN_TOO_LARGE,
+                   "kiln_reduce: outer * extent overflows 64 bits; the limit is 9223372036854775807");
+    assert_refusal(t, good, d.inner = 2, KILN_BUFFER_TOO_SMALL,
+                   "kiln_reduce: x holds 64 bytes, but [16][2] of f32 needs 128");
+}
+
+static void heads_refuses_a_head_that_is_not_there(void **state)
+{
+    struct trial *t = *state;
+    t->dtype = KILN_F32;
+    kiln_heads_desc good = kiln_heads_defaults();
+    good.move = KILN_EXTRACT_HEAD;
+    good.sequence = good.heads = good.head_size = 3;
+    input(t, &good.x, 3, 9);
+    output(t, &good.y, 3, 3);
+    upload_tensors(t);
+    assert_refusal(t, good, d.index = 3, KILN_INVALID_ARGUMENT, "kiln_heads: index is 3, and the heads are 0 to 2");
+    assert_refusal(t, good, d.index = -1, KILN_INVALID_ARGUMENT, "kiln_heads: index is -1, and the heads are 0 to 2");
+    assert_refusal(t, good, d.heads = 0, KILN_INVALID_ARGUMENT, "kiln_heads: heads is 0, and must be at least 1");
+    assert_refusal(t, good, d.move = KILN_SPLIT_HEADS, KILN_BUFFER_TOO_SMALL, NULL);
+}
+
 static void a_descriptor_of_another_kind_or_release_is_refused(void **state)
 {
     struct trial *t = *state;
@@ -104,5 +160,7 @@ static void an_allocation_that_cannot_be_had_is_refused_and_the_handle_goes_on(v
 
 SUITE(refusals, ON_ONE_TARGET, TEST(linear_refuses_bad_sizes), TEST(linear_refuses_each_buffer_that_is_short),
       TEST(linear_refuses_missing_mistyped_and_overlapping_operands), TEST(linear_refuses_options_that_mean_nothing),
-      TEST(a_descriptor_of_another_kind_or_release_is_refused), TEST(a_copy_past_the_end_of_an_operand_is_refused),
+      TEST(separable_names_the_stage_whose_operand_is_wrong), TEST(reduce_refuses_what_has_no_answer_or_does_not_fit),
+      TEST(heads_refuses_a_head_that_is_not_there), TEST(a_descriptor_of_another_kind_or_release_is_refused),
+      TEST(a_copy_past_the_end_of_an_operand_is_refused),
       TEST(an_allocation_that_cannot_be_had_is_refused_and_the_handle_goes_on))
