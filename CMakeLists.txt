@@ -51,8 +51,7 @@ if(NOT KILN_GEN)
     COMMAND ${host_environment} ${make} "CC=${KILN_HOST_CC}" "BUILD=${build}/host" "${build}/host/bin/kiln-gen"
     COMMENT "Bringing kiln-gen up to date"
     VERBATIM)
-  set_property(TARGET kiln_generator PROPERTY KILN_COMMAND
-    "${Kiln_BINARY_DIR}/host/bin/kiln-gen" --templates "${Kiln_SOURCE_DIR}/templates")
+  set_property(TARGET kiln_generator PROPERTY KILN_PROGRAM "${Kiln_BINARY_DIR}/host/bin/kiln-gen")
 endif()
 
 add_custom_target(kiln_simulator

@@ -34,13 +34,13 @@ function(kiln_add_bundle target)
   endforeach()
   set(generator "${KILN_GEN}")
   if(TARGET kiln_generator)
-    get_target_property(generator kiln_generator KILN_COMMAND)
+    get_target_property(generator kiln_generator KILN_PROGRAM)
   endif()
 
   # Runs on every build. Only the generator knows all of its inputs (the templates that a manifest names, those that
   # they require, the assemblers), and it leaves its output untouched while they stand.
   add_custom_target(${library}_bake
-    COMMAND ${generator} "${manifest}" -o "${folder}" ${options}
+    COMMAND "${generator}" "${manifest}" -o "${folder}" ${options}
     BYPRODUCTS "${folder}/kiln_bundle.c" "${folder}/kiln_bundle.h"
     COMMENT "Bringing the kernels of ${arg_MANIFEST} up to date"
     VERBATIM)
