@@ -9,41 +9,22 @@ void kiln_fail(kiln_call *call, kiln_status status, const char *format, ...)
     if (call->status != KILN_OK) /* the first failure is the cause; later ones come from cleaning up */
         return;
     call->status = status;
-    int used = snprintf(call->error, KILN_ERROR_SIZE, "%.100s: ", call->name);
+    char *error = call->ctx ? call->ctx->error : call->error;
+    int used = snprintf(error, KILN_ERROR_SIZE, "%.100s: ", call->name);
     va_list values;
     va_start(values, format);
-    vsnprintf(call->error + used, (size_t)(KILN_ERROR_SIZE - used), format, values);
+    vsnprintf(error + used, (size_t)(KILN_ERROR_SIZE - used), format, values);
     va_end(values);
 }
 
-bool kiln_enter(kiln_call *call, kiln_context *ctx, const char *name, kiln_mode mode)
+bool kiln_enter_without_device(kiln_call *call)
 {
-    *call = (kiln_call){.ctx = ctx, .name = name, .mode = mode};
+    const kiln_context *ctx = call->ctx;
     call->status = ctx ? ctx->open_status : KILN_INVALID_ARGUMENT; /* a handle that did not open keeps that error */
     if (!ctx || call->status != KILN_OK)
         return false;
-    call->error = ctx->error;
-    if (mode == KILN_EXPLAINING)
-        return true;
-    if (ctx->is_offline)
-        return mode == KILN_PREPARING ||
-               kiln_refuse(call, KILN_NO_DEVICE, "an offline handle can only prepare and explain");
-
-    void *current;
-    if (!KILN_CU(call, cuCtxGetCurrent, &current))
-        return false;
-    return current == ctx->cuda_context || (call->pushed = KILN_CU(call, cuCtxPushCurrent_v2, ctx->cuda_context));
-}
-
-/* The status tells whether the work was done, so a failure to put the thread back as it was does not change it. */
-kiln_status kiln_leave(kiln_call *call)
-{
-    void *popped;
-    if (call->relaxed)
-        call->ctx->driver.cuThreadExchangeStreamCaptureMode(&call->capture_mode);
-    if (call->pushed)
-        call->ctx->driver.cuCtxPopCurrent_v2(&popped);
-    return call->status;
+    return call->mode != KILN_RUNNING ||
+           kiln_refuse(call, KILN_NO_DEVICE, "an offline handle can only prepare and explain");
 }
 
 bool kiln_before_upkeep(kiln_call *call)

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "internal.h"
+#include "memo.h"
 
 static bool take_primary_context(kiln_call *call, int ordinal)
 {
@@ -62,7 +62,7 @@ static bool start_opening(kiln_call *call, kiln_context **ctx, const kiln_bundle
     *call = (kiln_call){.name = name, .status = ctx ? KILN_OUT_OF_MEMORY : KILN_INVALID_ARGUMENT};
     if (!ctx || !(*ctx = calloc(1, sizeof **ctx)))
         return false;
-    *call = (kiln_call){.ctx = *ctx, .name = name, .error = (*ctx)->error};
+    *call = (kiln_call){.ctx = *ctx, .name = name};
     (*ctx)->bundle = bundle;
     return kiln_check_bundle(call, bundle);
 }

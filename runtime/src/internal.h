@@ -22,7 +22,7 @@ typedef enum kiln_mode { KILN_RUNNING, KILN_PREPARING, KILN_EXPLAINING } kiln_mo
 typedef struct kiln_call {
     kiln_context *ctx; /* NULL where no handle is needed */
     const char *name;  /* opens the error */
-    char *error;       /* KILN_ERROR_SIZE bytes */
+    char *error;       /* KILN_ERROR_SIZE bytes, where there is no handle */
     kiln_status status;
     kiln_mode mode;
     bool pushed;  /* the handle's context was made current for it */
@@ -39,10 +39,6 @@ __attribute__((cold, format(printf, 3, 4))) void kiln_fail(kiln_call *call, kiln
 #define kiln_refuse(...) (kiln_fail(__VA_ARGS__), false)
 #define kiln_invalid(call, ...) kiln_refuse(call, KILN_INVALID_ARGUMENT, __VA_ARGS__)
 
-/* Starts a call on an open handle, with its context current. Whatever the result, kiln_leave ends it. */
-bool kiln_enter(kiln_call *call, kiln_context *ctx, const char *name, kiln_mode mode);
-kiln_status kiln_leave(kiln_call *call);
-
 /* Comes before loading, allocating, freeing or waiting. Refuses if the device was reset, and keeps the rest of the call
  * from breaking the capture of some other stream. */
 bool kiln_before_upkeep(kiln_call *call);
@@ -58,9 +54,10 @@ __attribute__((cold)) void kiln_driver_failed(kiln_call *call, const char *funct
 
 static inline bool kiln_driver_ok(kiln_call *call, const char *function, int code)
 {
-    if (code)
-        kiln_driver_failed(call, function, code);
-    return !code;
+    if (code == 0)
+        return true;
+    kiln_driver_failed(call, function, code);
+    return false;
 }
 
 #define KILN_CU(call, function, ...) kiln_driver_ok(call, #function, (call)->ctx->driver.function(__VA_ARGS__))
@@ -103,15 +100,14 @@ typedef struct kiln_step {
     double slope;
     bool is_optional; /* finding no kernel is no error */
     bool is_users;
-    const kiln_choice *choice; /* set by kiln_choose */
-    kiln_choice storage;
+    kiln_choice choice; /* set by kiln_choose */
 } kiln_step;
 
 /* Sets the fields that every step needs, and leaves the others at their defaults. */
 static inline void kiln_start_step(kiln_step *step, const kiln_form *form, kiln_launch_args *args, size_t args_size,
                                    kiln_dtype dtype)
 {
-    memset(step, 0, offsetof(kiln_step, storage));
+    memset(step, 0, offsetof(kiln_step, choice));
     step->form = form;
     step->args = args;
     step->args_size = args_size;
@@ -121,14 +117,11 @@ static inline void kiln_start_step(kiln_step *step, const kiln_form *form, kiln_
 /* Checks, selects and, as the call's mode says, launches, prepares or explains a one-step operation. */
 bool kiln_submit(kiln_call *call, kiln_step *step);
 
-/* The same in parts, for several steps. kiln_choose copies its result, so that it survives the next one. kiln_reserve
+/* The same in parts, for several steps. kiln_reserve
  * loads the kernels and provides scratch memory, of which the first `own_bytes` are the operation's. */
 bool kiln_choose(kiln_call *call, kiln_step *step);
 bool kiln_reserve(kiln_call *call, const kiln_step *steps, int count, size_t own_bytes, char **scratch);
 bool kiln_launch(kiln_call *call, const kiln_step *steps, int count);
-
-/* The choice without the copy: it lasts until the next. */
-bool kiln_recall_or_choose(kiln_call *call, kiln_step *step);
 
 /* The position of an activation for a kernel's second stage, which the step's operation must have been baked with. */
 bool kiln_second_activation(kiln_call *call, const kiln_step *step, kiln_activation activation, uint32_t *selector);
@@ -162,29 +155,15 @@ static inline kiln_divisor kiln_divisor_of(uint64_t value)
 
 static inline kiln_real kiln_real_of(kiln_dtype dtype, double value)
 {
-    kiln_real real = {.f64 = value};
-    if (dtype != KILN_F64)
+    kiln_real real = {.f64 = 0};
+    if (dtype == KILN_F64)
+        real.f64 = value;
+    else
         real.f32 = (float)value;
     return real;
 }
 
 /* ---- The handle ---- */
-
-#define KILN_MEMO_BITS 8
-#define KILN_MEMO_WORDS 20
-
-/* A choice, with the bits of the argument block that it depended on. */
-typedef struct kiln_memo {
-    const kiln_form *form;
-    kiln_activation activation;
-    kiln_dtype dtype;
-    kiln_math math;
-    uint32_t word_count;
-    struct kiln_memo_word {
-        uint64_t offset, mask, value;
-    } words[KILN_MEMO_WORDS];
-    kiln_choice choice;
-} kiln_memo;
 
 /* Outgrown scratch memory is kept, since a captured graph may point to it. */
 typedef struct kiln_scratch {
@@ -208,7 +187,7 @@ struct kiln_context {
 
     void **modules, **functions; /* by image, and by kernel */
     uint8_t *row_use;
-    kiln_memo *memos;
+    struct kiln_memo *memos;
     kiln_scratch *scratch;
     char *callers_scratch;
     size_t callers_scratch_bytes;
@@ -223,5 +202,32 @@ struct kiln_context {
     kiln_driver driver;
     char error[KILN_ERROR_SIZE];
 };
+
+/* ---- The start and end of a call, inline since every launch has them ---- */
+
+bool kiln_enter_without_device(kiln_call *call);
+
+/* Starts a call on an open handle, with its context current. Whatever the result, kiln_leave ends it. */
+static inline bool kiln_enter(kiln_call *call, kiln_context *ctx, const char *name, kiln_mode mode)
+{
+    *call = (kiln_call){.ctx = ctx, .name = name, .mode = mode};
+    if (!ctx || ctx->open_status != KILN_OK || ctx->is_offline || mode == KILN_EXPLAINING)
+        return kiln_enter_without_device(call) && ctx;
+    void *current;
+    if (!KILN_CU(call, cuCtxGetCurrent, &current))
+        return false;
+    return current == ctx->cuda_context || (call->pushed = KILN_CU(call, cuCtxPushCurrent_v2, ctx->cuda_context));
+}
+
+/* The status tells whether the work was done, so a failure to put the thread back as it was does not change it. */
+static inline kiln_status kiln_leave(kiln_call *call)
+{
+    void *popped;
+    if (call->relaxed)
+        call->ctx->driver.cuThreadExchangeStreamCaptureMode(&call->capture_mode);
+    if (call->pushed)
+        call->ctx->driver.cuCtxPopCurrent_v2(&popped);
+    return call->status;
+}
 
 #endif

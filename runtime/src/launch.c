@@ -1,7 +1,7 @@
 /* Takes chosen kernels to the device: loads them, finds their scratch memory, and launches them. */
 #include <stdlib.h>
 
-#include "internal.h"
+#include "memo.h"
 
 #define KILN_PREPARE_FIRST "; call kiln_prepare on the descriptor"
 #define KILN_SHARED_WITHOUT_OPT_IN (48 * 1024)
@@ -89,12 +89,18 @@ static void report_plan(const kiln_call *call, const kiln_step *steps, int count
     for (int i = 0; i < count; i++) {
         if (call->mode == KILN_EXPLAINING)
             kiln_visit_candidates(call, &steps[i], i, true);
-        ctx->planned[i] = kiln_weigh(ctx, &steps[i], steps[i].choice->row, NULL);
+        ctx->planned[i] = kiln_weigh(ctx, &steps[i], steps[i].choice.row, NULL);
         ctx->planned[i].step = i;
         ctx->planned[i].chosen = true;
         ctx->planned_pointers[i] = &ctx->planned[i];
     }
     ctx->plan = (kiln_plan){scratch_bytes, count, ctx->planned_pointers};
+}
+
+static inline void fill_launch_args(const kiln_step *step, const kiln_choice *choice)
+{
+    *step->args = choice->launch;
+    step->args->slope = kiln_real_of(step->dtype, step->slope);
 }
 
 bool kiln_reserve(kiln_call *call, const kiln_step *steps, int count, size_t own_bytes, char **scratch)
@@ -104,7 +110,7 @@ bool kiln_reserve(kiln_call *call, const kiln_step *steps, int count, size_t own
            bytes = own_bytes;
     bool needs_device = call->mode != KILN_EXPLAINING && !ctx->is_offline;
     for (int i = 0; i < count; i++) {
-        const kiln_choice *choice = steps[i].choice;
+        const kiln_choice *choice = &steps[i].choice;
         if (needs_device && !function_of(ctx, choice) && !load_kernel(call, choice->kernel))
             return false;
         if (choice->scratch_bytes && partials_start + choice->scratch_bytes > bytes)
@@ -116,9 +122,8 @@ bool kiln_reserve(kiln_call *call, const kiln_step *steps, int count, size_t own
     if (bytes && needs_device && !find_scratch(call, bytes, scratch))
         return false;
     for (int i = 0; i < count; i++) {
-        *steps[i].args = steps[i].choice->launch;
+        fill_launch_args(&steps[i], &steps[i].choice);
         steps[i].args->partials = (const void *)((uintptr_t)*scratch + partials_start);
-        steps[i].args->slope = kiln_real_of(steps[i].dtype, steps[i].slope);
     }
     if (call->mode != KILN_RUNNING)
         report_plan(call, steps, count, bytes);
@@ -149,41 +154,53 @@ static bool encode_tensor_map(kiln_call *call, const kiln_step *step, const kiln
                    PROMOTE_128, 0);
 }
 
-static bool launch_grid(kiln_call *call, const kiln_choice *choice, void **parameters, uint32_t splits)
+static inline bool launch_grid(kiln_call *call, void *function, const kiln_choice *choice, void **parameters,
+                               uint32_t splits)
 {
-    return KILN_CU(call, cuLaunchKernel, function_of(call->ctx, choice), choice->blocks, splits, 1,
-                   choice->kernel->threads, 1, 1, choice->kernel->shared_bytes, call->ctx->stream, parameters, NULL);
+    return KILN_CU(call, cuLaunchKernel, function, choice->blocks, splits, 1, choice->kernel->threads, 1, 1,
+                   choice->kernel->shared_bytes, call->ctx->stream, parameters, NULL);
 }
 
-__attribute__((noinline)) static bool launch_with_extras(kiln_call *call, const kiln_step *step)
+static bool launch_step(kiln_call *call, const kiln_step *step)
 {
-    const kiln_choice *choice = step->choice;
+    const kiln_choice *choice = &step->choice;
     const kiln_bundle_tensor_map *described = &call->ctx->bundle->tensor_maps[choice->kernel->first_tensor_map];
     kiln_tensor_map maps[KILN_MAX_TENSOR_MAPS];
-    void *parameters[] = {step->args, &maps[0], &maps[1]};
+    void *function = function_of(call->ctx, choice), *parameters[] = {step->args, &maps[0], &maps[1]};
     for (uint32_t i = 0; i < choice->kernel->tensor_map_count; i++)
         if (!encode_tensor_map(call, step, &described[i], &maps[i]))
             return false;
-    if (!launch_grid(call, choice, parameters, choice->launch.splits))
+    if (!launch_grid(call, function, choice, parameters, choice->launch.splits))
         return false;
     step->args->finishing = 1;
-    return choice->launch.splits == 1 || launch_grid(call, choice, parameters, 1);
+    return choice->launch.splits == 1 || launch_grid(call, function, choice, parameters, 1);
 }
 
 bool kiln_launch(kiln_call *call, const kiln_step *steps, int count)
 {
-    for (const kiln_step *step = steps; call->mode == KILN_RUNNING && step < steps + count; step++) {
-        const kiln_choice *choice = step->choice;
-        void *parameter = step->args;
-        bool is_plain = choice->launch.splits == 1 && !choice->kernel->tensor_map_count;
-        if (choice->blocks && !(is_plain ? launch_grid(call, choice, &parameter, 1) : launch_with_extras(call, step)))
+    for (const kiln_step *step = steps; call->mode == KILN_RUNNING && step < steps + count; step++)
+        if (step->choice.blocks && !launch_step(call, step))
             return false;
-    }
     return true;
+}
+
+__attribute__((noinline)) static bool submit_in_full(kiln_call *call, kiln_step *step, kiln_memo *memo)
+{
+    const kiln_choice *choice = &step->choice;
+    char *scratch;
+    if (!kiln_choose(call, step) || !kiln_reserve(call, step, 1, 0, &scratch))
+        return false;
+    if (memo && call->mode == KILN_RUNNING && choice->launch.splits == 1 && !choice->kernel->tensor_map_count)
+        memo->function = function_of(call->ctx, choice);
+    return kiln_launch(call, step, 1);
 }
 
 bool kiln_submit(kiln_call *call, kiln_step *step)
 {
-    char *scratch;
-    return kiln_recall_or_choose(call, step) && kiln_reserve(call, step, 1, 0, &scratch) && kiln_launch(call, step, 1);
+    kiln_memo *memo = step->is_users ? NULL : kiln_memo_slot(call->ctx, step);
+    if (!memo || !memo->function || call->mode != KILN_RUNNING || !kiln_recalls(memo, step))
+        return submit_in_full(call, step, memo);
+    void *parameter = step->args;
+    fill_launch_args(step, &memo->choice);
+    return launch_grid(call, memo->function, &memo->choice, &parameter, 1);
 }

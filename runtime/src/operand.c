@@ -42,8 +42,8 @@ bool kiln_check_product(kiln_call *call, const char *name, const int64_t *factor
     return kiln_check_size(call, name, *product, 0, most);
 }
 
-bool kiln_check_unusual_tensor(kiln_call *call, kiln_tensor *tensor, const kiln_operand *operand, kiln_dtype dtype,
-                               int64_t rows, int64_t columns)
+static bool check_unusual_tensor(kiln_call *call, kiln_tensor *tensor, const kiln_operand *operand, kiln_dtype dtype,
+                                 int64_t rows, int64_t columns)
 {
     const char *name = tensor->name;
     int64_t size = (int64_t)kiln_element_bytes(dtype), pitch = operand->pitch ? operand->pitch : columns, row_bytes,
@@ -82,8 +82,24 @@ bool kiln_check_unusual_tensor(kiln_call *call, kiln_tensor *tensor, const kiln_
            kiln_invalid(call, "%s wraps around the address space", name);
 }
 
+bool kiln_check_tensor(kiln_call *call, kiln_tensor *tensor, const char *name, const kiln_operand *operand,
+                       kiln_dtype dtype, int64_t rows, int64_t columns)
+{
+    tensor->name = name;
+    return kiln_is_plain_tensor(tensor, operand, dtype, rows, columns) ||
+           check_unusual_tensor(call, tensor, operand, dtype, rows, columns);
+}
+
+bool kiln_check_optional(kiln_call *call, kiln_tensor *tensor, const char *name, const kiln_operand *operand,
+                         kiln_dtype dtype, int64_t rows, int64_t columns)
+{
+    *tensor = (kiln_tensor){.name = name};
+    return !kiln_is_present(operand) || kiln_check_tensor(call, tensor, name, operand, dtype, rows, columns);
+}
+
 /* Tensors whose spans meet are still apart if they are different columns of the same rows. */
-bool kiln_check_interleaved(kiln_call *call, const kiln_tensor *output, const kiln_tensor *input, bool allows_in_place)
+static bool check_interleaved(kiln_call *call, const kiln_tensor *output, const kiln_tensor *input,
+                              bool allows_in_place)
 {
     if (output->start == output->end || input->start == input->end)
         return true;
@@ -97,4 +113,9 @@ bool kiln_check_interleaved(kiln_call *call, const kiln_tensor *output, const ki
         return true;
     return kiln_invalid(call, "%s overlaps %s; %s", output->name, input->name,
                         allows_in_place ? "they must be apart, or exactly the same" : "give it a buffer of its own");
+}
+
+bool kiln_check_apart(kiln_call *call, kiln_tensor output, kiln_tensor input, bool allows_in_place)
+{
+    return kiln_spans_are_apart(output, input) || check_interleaved(call, &output, &input, allows_in_place);
 }

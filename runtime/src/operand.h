@@ -1,4 +1,4 @@
-/* Checks of a descriptor's fields. The tests are inline, since every call makes them; the sentences are not. */
+/* Checks of a descriptor's fields.  */
 #ifndef KILN_OPERAND_H
 #define KILN_OPERAND_H
 
@@ -18,9 +18,6 @@ typedef struct kiln_tensor {
 __attribute__((cold)) void kiln_refuse_size(kiln_call *call, const char *name, int64_t value, int64_t least,
                                             int64_t most);
 __attribute__((cold)) void kiln_refuse_dtype(kiln_call *call, const char *name, kiln_dtype dtype, bool allows_f64);
-__attribute__((cold)) bool kiln_check_unusual_tensor(kiln_call *call, kiln_tensor *tensor, const kiln_operand *operand,
-                                                     kiln_dtype dtype, int64_t rows, int64_t columns);
-bool kiln_check_interleaved(kiln_call *call, const kiln_tensor *output, const kiln_tensor *input, bool allows_in_place);
 
 /* The product of sizes that are not negative, if it is at most `most`. */
 bool kiln_check_product(kiln_call *call, const char *name, const int64_t *factors, int count, int64_t most,
@@ -52,47 +49,41 @@ static inline bool kiln_check_dtype(kiln_call *call, const char *name, kiln_dtyp
     return false;
 }
 
-/* `dtype` has been checked, and the sizes are not negative. */
-__attribute__((always_inline)) static inline bool kiln_check_tensor(kiln_call *call, kiln_tensor *tensor,
-                                                                    const char *name, const kiln_operand *operand,
-                                                                    kiln_dtype dtype, int64_t rows, int64_t columns)
+#define KILN_PLAIN_SIZE (1 << 29) /* products of two such sizes cannot overflow, even in bytes */
+
+/* Describes an operand, and tells whether it is plainly right: present, aligned, large enough, and not vast. */
+static inline bool kiln_is_plain_tensor(kiln_tensor *tensor, const kiln_operand *operand, kiln_dtype dtype,
+                                        int64_t rows, int64_t columns)
 {
     uint64_t size = kiln_element_bytes(dtype), pitch = (uint64_t)(operand->pitch ? operand->pitch : columns);
-    uintptr_t start = (uintptr_t)operand->data;
-    *tensor = (kiln_tensor){name, start, 0, (uint64_t)columns * size, pitch * size};
+    tensor->start = (uintptr_t)operand->data;
+    tensor->width = (uint64_t)columns * size;
+    tensor->row_bytes = pitch * size;
     uint64_t span = (uint64_t)(rows - 1) * tensor->row_bytes + tensor->width;
-    tensor->end = start + span;
-    /* With sizes from 1 to 2^30, none of that overflowed. */
-    bool is_modest = ((uint64_t)(rows - 1) | (uint64_t)(columns - 1) | (pitch - (uint64_t)columns)) >> 29 == 0;
-    if (is_modest && operand->dtype == dtype && (intptr_t)start > 0 && !(start & (size - 1)) && span <= operand->bytes)
-        return true;
-    kiln_tensor checked = *tensor; /* a copy, so that the usual case can keep the tensor in registers */
-    bool is_valid = kiln_check_unusual_tensor(call, &checked, operand, dtype, rows, columns);
-    *tensor = checked;
-    return is_valid;
+    tensor->end = tensor->start + span;
+    return rows > 0 && rows <= KILN_PLAIN_SIZE && columns > 0 && columns <= KILN_PLAIN_SIZE &&
+           pitch - (uint64_t)columns <= KILN_PLAIN_SIZE && operand->dtype == dtype && (intptr_t)tensor->start > 0 &&
+           !(tensor->start & (size - 1)) && span <= operand->bytes;
 }
+
+/* `dtype` has been checked, and the sizes are not negative. */
+bool kiln_check_tensor(kiln_call *call, kiln_tensor *tensor, const char *name, const kiln_operand *operand,
+                       kiln_dtype dtype, int64_t rows, int64_t columns);
+bool kiln_check_optional(kiln_call *call, kiln_tensor *tensor, const char *name, const kiln_operand *operand,
+                         kiln_dtype dtype, int64_t rows, int64_t columns);
 
 static inline bool kiln_is_present(const kiln_operand *operand)
 {
     return ((uintptr_t)operand->data | operand->bytes | (size_t)operand->dtype) != 0;
 }
 
-__attribute__((always_inline)) static inline bool kiln_check_optional(kiln_call *call, kiln_tensor *tensor,
-                                                                      const char *name, const kiln_operand *operand,
-                                                                      kiln_dtype dtype, int64_t rows, int64_t columns)
+static inline bool kiln_spans_are_apart(kiln_tensor a, kiln_tensor b)
 {
-    *tensor = (kiln_tensor){.name = name};
-    return !kiln_is_present(operand) || kiln_check_tensor(call, tensor, name, operand, dtype, rows, columns);
+    return a.end <= b.start || b.end <= a.start;
 }
 
 /* An output must not share bytes with an input, unless it may be that input, and is. */
-static inline bool kiln_check_apart(kiln_call *call, kiln_tensor output, kiln_tensor input, bool allows_in_place)
-{
-    if (output.end <= input.start || input.end <= output.start)
-        return true;
-    kiln_tensor both[] = {output, input};
-    return kiln_check_interleaved(call, &both[0], &both[1], allows_in_place);
-}
+bool kiln_check_apart(kiln_call *call, kiln_tensor output, kiln_tensor input, bool allows_in_place);
 
 static inline const void *kiln_address(kiln_tensor tensor)
 {

@@ -1,43 +1,64 @@
 /* The public way into each operation. */
 #include "operations.h"
 
-bool kiln_check_head(kiln_call *call, const kiln_head *head, kiln_op op, size_t size)
+void kiln_refuse_head(kiln_call *call, const kiln_head *head, kiln_op op, size_t size)
 {
     if (!head)
-        return kiln_invalid(call, "desc is NULL");
-    if (head->op != (uint32_t)op || head->size < size)
-        return kiln_invalid(call, "the descriptor's head is not this operation's; start from its defaults function");
-    return head->size == size || kiln_invalid(call,
-                                              "the descriptor has %" PRIu32 " bytes, and Kiln " KILN_VERSION
-                                              " knows %zu; link a newer runtime",
-                                              head->size, size);
+        kiln_fail(call, KILN_INVALID_ARGUMENT, "desc is NULL");
+    else if (head->op != (uint32_t)op || head->size < size)
+        kiln_fail(call, KILN_INVALID_ARGUMENT,
+                  "the descriptor's head is not this operation's; start from its defaults function");
+    else
+        kiln_fail(call, KILN_INVALID_ARGUMENT,
+                  "the descriptor has %" PRIu32 " bytes, and Kiln " KILN_VERSION " knows %zu; link a newer runtime",
+                  head->size, size);
 }
 
-#define KILN_DEFINE_OPERATION(op, name)                                        \
-    kiln_status kiln_##name(kiln_context *ctx, const kiln_##name##_desc *desc) \
-    {                                                                          \
-        kiln_call call;                                                        \
-        if (kiln_enter(&call, ctx, "kiln_" #name, KILN_RUNNING) &&             \
-            kiln_check_head(&call, (const kiln_head *)desc, op, sizeof *desc)) \
-            kiln_lower_##name(&call, desc);                                    \
-        return kiln_leave(&call);                                              \
+typedef struct kiln_operation {
+    const char *name;
+    kiln_op op;
+    uint32_t size;
+    bool (*lower)(kiln_call *call, const kiln_head *head);
+} kiln_operation;
+
+static bool lower_operation(kiln_call *call, const kiln_operation *operation, const kiln_head *head)
+{
+    return kiln_check_head(call, head, operation->op, operation->size) && operation->lower(call, head);
+}
+
+__attribute__((noinline, flatten)) static kiln_status run_operation(kiln_context *ctx, const kiln_head *head,
+                                                                    const kiln_operation *operation)
+{
+    kiln_call call;
+    if (kiln_enter(&call, ctx, operation->name, KILN_RUNNING))
+        lower_operation(&call, operation, head);
+    return kiln_leave(&call);
+}
+
+#define KILN_DEFINE_OPERATION(op, name)                                                            \
+    static bool lower_##name##_head(kiln_call *call, const kiln_head *head)                        \
+    {                                                                                              \
+        return kiln_lower_##name(call, (const kiln_##name##_desc *)head);                          \
+    }                                                                                              \
+    static const kiln_operation name##_operation = {"kiln_" #name, op, sizeof(kiln_##name##_desc), \
+                                                    lower_##name##_head};                          \
+    kiln_status kiln_##name(kiln_context *ctx, const kiln_##name##_desc *desc)                     \
+    {                                                                                              \
+        return run_operation(ctx, (const kiln_head *)desc, &name##_operation);                     \
     }
 KILN_OPERATIONS(KILN_DEFINE_OPERATION)
 
 static bool lower_any(kiln_call *call, const kiln_head *head)
 {
+#define KILN_OPERATION_ENTRY(op, name) [op] = &name##_operation,
+    static const kiln_operation *const operations[] = {KILN_OPERATIONS(KILN_OPERATION_ENTRY)};
     if (!head)
         return kiln_invalid(call, "desc is NULL");
+    if (head->op >= KILN_COUNT(operations) || !operations[head->op])
+        return kiln_invalid(call, "the descriptor's head names no operation; start from a defaults function");
     call->ctx->plan = (kiln_plan){0};
-    switch (head->op) {
-#define KILN_LOWERING_CASE(op, operation)                                          \
-    case op:                                                                       \
-        call->name = "kiln_" #operation;                                           \
-        return kiln_check_head(call, head, op, sizeof(kiln_##operation##_desc)) && \
-               kiln_lower_##operation(call, (const kiln_##operation##_desc *)head);
-        KILN_OPERATIONS(KILN_LOWERING_CASE)
-    default: return kiln_invalid(call, "the descriptor's head names no operation; start from a defaults function");
-    }
+    call->name = operations[head->op]->name;
+    return lower_operation(call, operations[head->op], head);
 }
 
 kiln_status kiln_run(kiln_context *ctx, const kiln_head *desc)

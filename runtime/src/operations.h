@@ -26,6 +26,14 @@
 #define KILN_DECLARE_LOWERING(op, name) bool kiln_lower_##name(kiln_call *call, const kiln_##name##_desc *desc);
 KILN_OPERATIONS(KILN_DECLARE_LOWERING)
 
-bool kiln_check_head(kiln_call *call, const kiln_head *head, kiln_op op, size_t size);
+__attribute__((cold)) void kiln_refuse_head(kiln_call *call, const kiln_head *head, kiln_op op, size_t size);
+
+static inline bool kiln_check_head(kiln_call *call, const kiln_head *head, kiln_op op, size_t size)
+{
+    if (head && head->op == (uint32_t)op && head->size == size)
+        return true;
+    kiln_refuse_head(call, head, op, size);
+    return false;
+}
 
 #endif

@@ -1,7 +1,7 @@
-/* Chooses the kernel for a step, and remembers the choice for problems that differ in nothing that mattered. */
+/* Chooses the kernel for a step. */
 #include <stdio.h>
 
-#include "internal.h"
+#include "memo.h"
 
 static bool refuse_missing_cell(kiln_call *call, const kiln_form *form, const char *activation, const char *precision)
 {
@@ -99,98 +99,16 @@ static bool choose_afresh(kiln_call *call, const kiln_step *step, kiln_choice *c
                        variant, refusal);
 }
 
-static uint64_t args_word(const kiln_step *step, uint64_t offset)
-{
-    uint64_t word;
-    memcpy(&word, (const char *)step->args + offset, sizeof word);
-    return word;
-}
-
-static bool watch_field(kiln_memo *memo, const kiln_bundle_field *field, uint64_t bits)
-{
-    uint32_t i = 0;
-    while (i < memo->word_count && memo->words[i].offset != field->offset / 8u * 8u)
-        i++;
-    if (i == KILN_MEMO_WORDS)
-        return false;
-    if (i == memo->word_count)
-        memo->words[memo->word_count++] = (struct kiln_memo_word){.offset = field->offset / 8u * 8u};
-    memo->words[i].mask |= (field->size < 8 ? bits & UINT32_MAX : bits) << field->offset % 8 * 8;
-    return true;
-}
-
-/* Of a value that is only tested for alignment, such as a pointer, only the low bits matter. */
-static bool watch_kernel(kiln_memo *memo, const kiln_bundle *bundle, const kiln_bundle_kernel *kernel)
-{
-    bool fits = !kernel->depth.tile || watch_field(memo, &bundle->fields[kernel->depth.field], UINT64_MAX);
-    for (int i = 0; i < KILN_GRID_AXES && kernel->grid[i].tile; i++)
-        fits &= watch_field(memo, &bundle->fields[kernel->grid[i].field], UINT64_MAX);
-    for (uint32_t i = 0; i < kernel->rule_count; i++) {
-        const kiln_bundle_rule *rule = &bundle->rules[kernel->first_rule + i];
-        bool is_alignment = rule->test == KILN_RULE_MULTIPLE_OF && (rule->value & (rule->value - 1)) == 0;
-        fits &= watch_field(memo, &bundle->fields[rule->field], is_alignment ? rule->value - 1 : UINT64_MAX);
-    }
-    return fits;
-}
-
-static void remember(const kiln_bundle *bundle, const kiln_step *step, kiln_memo *memo)
-{
-    const kiln_choice *choice = step->choice;
-    bool fits = true;
-    memo->word_count = 0;
-    for (uint32_t row = choice->cell.first; row < choice->cell.first + choice->cell.count; row++)
-        fits &= watch_kernel(memo, bundle, &bundle->kernels[bundle->rows[row].kernel]);
-    for (uint32_t i = 0; i < memo->word_count; i++)
-        memo->words[i].value = args_word(step, memo->words[i].offset) & memo->words[i].mask;
-    memo->form = fits ? step->form : NULL;
-    memo->activation = step->activation;
-    memo->dtype = step->dtype;
-    memo->math = step->math;
-    memo->choice = *choice;
-}
-
-static bool recall(const kiln_memo *memo, const kiln_step *step)
-{
-    if (memo->form != step->form || memo->activation != step->activation || memo->dtype != step->dtype ||
-        memo->math != step->math)
-        return false;
-    uint64_t differences = 0;
-    for (const struct kiln_memo_word *word = memo->words; word < memo->words + memo->word_count; word++)
-        differences |= (args_word(step, word->offset) & word->mask) ^ word->value;
-    return differences == 0;
-}
-
-static kiln_memo *memo_slot(const kiln_context *ctx, const kiln_step *step)
-{
-    const uint64_t spread = UINT64_C(0x9E3779B97F4A7C15);
-    uint64_t hash = ((uintptr_t)step->form + step->activation + args_word(step, sizeof *step->args)) * spread;
-    hash = ((hash ^ hash >> 32) + args_word(step, sizeof *step->args + 8)) * spread;
-    return &ctx->memos[hash >> (64 - KILN_MEMO_BITS)];
-}
-
-bool kiln_recall_or_choose(kiln_call *call, kiln_step *step)
-{
-    kiln_memo *memo = step->is_users ? NULL : memo_slot(call->ctx, step);
-    if (memo && recall(memo, step)) {
-        step->choice = &memo->choice;
-        return true;
-    }
-    step->choice = &step->storage;
-    if (!choose_afresh(call, step, &step->storage))
-        return false;
-    if (memo)
-        remember(call->ctx->bundle, step, memo);
-    return true;
-}
-
 bool kiln_choose(kiln_call *call, kiln_step *step)
 {
-    if (!kiln_recall_or_choose(call, step))
+    kiln_memo *memo = step->is_users ? NULL : kiln_memo_slot(call->ctx, step);
+    if (memo && kiln_recalls(memo, step))
+        step->choice = memo->choice;
+    else if (!choose_afresh(call, step, &step->choice))
         return false;
-    if (step->choice != &step->storage)
-        step->storage = *step->choice;
-    step->choice = &step->storage;
-    if (step->choice->kernel && !step->is_optional && call->mode != KILN_EXPLAINING)
-        call->ctx->row_use[step->choice->row] |= KILN_CELL_USED; /* even if passed over: it is the fallback */
+    else if (memo)
+        kiln_remember(call->ctx->bundle, step, memo);
+    if (step->choice.kernel && !step->is_optional && call->mode != KILN_EXPLAINING)
+        call->ctx->row_use[step->choice.row] |= KILN_CELL_USED; /* even if passed over: it is the fallback */
     return true;
 }

@@ -102,11 +102,11 @@ kiln_candidate kiln_weigh(const kiln_context *ctx, const kiln_step *step, uint32
 void kiln_visit_candidates(const kiln_call *call, const kiln_step *step, int index, bool is_used)
 {
     char refusal[KILN_ERROR_SIZE];
-    kiln_cell cell = step->choice->cell;
+    kiln_cell cell = step->choice.cell;
     for (uint32_t row = cell.first; row < cell.first + cell.count; row++) {
         kiln_candidate candidate = kiln_weigh(call->ctx, step, row, refusal);
         candidate.step = index;
-        candidate.chosen = is_used && row == step->choice->row;
+        candidate.chosen = is_used && row == step->choice.row;
         call->visit(&candidate, call->user);
     }
 }

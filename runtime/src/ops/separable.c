@@ -98,7 +98,7 @@ static bool choose_fused(kiln_call *call, kiln_separable_job *job, const kiln_se
  * is written and then read by each column of tiles. Both are counted in intermediates. */
 static bool fusing_moves_fewer_bytes(const kiln_separable_job *job)
 {
-    const kiln_choice *fused = job->fused.choice, *pointwise = job->apart[1].choice;
+    const kiln_choice *fused = &job->fused.choice, *pointwise = &job->apart[1].choice;
     const kiln_window_args *window = &job->fused_args.window;
     double inputs = 1;
     for (int axis = 1; axis < KILN_MAX_AXES; axis++) {
@@ -110,13 +110,12 @@ static bool fusing_moves_fewer_bytes(const kiln_separable_job *job)
 
 static bool is_forced_step(const kiln_call *call, const kiln_step *step)
 {
-    return strcmp(step->choice->kernel->variant, call->ctx->forced_variant) == 0;
+    return strcmp(step->choice.kernel->variant, call->ctx->forced_variant) == 0;
 }
 
 static bool prefers_fused(kiln_call *call, kiln_separable_job *job, const kiln_separable_desc *desc)
 {
-    if (!job->fused.choice || !job->fused.choice->kernel || is_forced_step(call, &job->apart[0]) ||
-        is_forced_step(call, &job->apart[1]))
+    if (!job->fused.choice.kernel || is_forced_step(call, &job->apart[0]) || is_forced_step(call, &job->apart[1]))
         return false;
     return (is_forced_step(call, &job->fused) || fusing_moves_fewer_bytes(job)) &&
            kiln_second_activation(call, &job->fused, desc->depthwise_activation, &job->fused_args.depthwise_activation);
