@@ -52,12 +52,14 @@ local function vector_tiles(cell)
     threads = squares * squares,
     shared = side * row_bytes,
     requires = {
-      { "tile_alignment", at_least = 16 }, { "extent0", at_least = 2 * width }, { "extent1", at_least = 2 * width },
+      { "tile_alignment", at_least = 16 },
+      { "extent0", at_least = 2 * width },
+      { "extent1", at_least = 2 * width },
     },
     grid = { { "extent0", side }, { "extent1", side }, { "matrices", 1 } },
     body = function()
       local element, thread = enter_tile({ side, side }), asm.value("mov.u32", "%tid.x")
-      local slow, fast = asm.value("div.u32", thread, squares), asm.value("rem.u32", thread, squares)
+      local slow, fast = asm.over(thread, squares), asm.modulo(thread, squares)
       local first_row, first_column = asm.value("mul.lo.u32", slow, width), asm.value("mul.lo.u32", fast, width)
       -- The exclusive or gives eight neighbouring lanes all the banks, down a column as along a row.
       local swizzled = asm.value("mad.lo.u32", asm.value("xor.b32", slow, fast), 16, asm.shared(0))
@@ -137,9 +139,11 @@ kiln.operation {
   aliases = { "transpose" },
   params = {
     { "walk", walk.params },
-    { "matrix_elements", "u32" }, { "matrices", "u32" }, -- zero where nothing is worth transposing
+    { "matrix_elements", "u32" },
+    { "matrices", "u32" }, -- zero where nothing is worth transposing
     { "tile_alignment", "u32" }, -- bytes, up to 16, that divide the start and the length of every row of a matrix
-    { "side", "divisor", 2 }, { "tiles", "u32", 2 }, -- of element_tiles
+    { "side", "divisor", 2 },
+    { "tiles", "u32", 2 }, -- of element_tiles
     { "slot_pitch", "u32", 2 }, -- in its shared memory, in 32nds of an element
   },
   variants = function(cell)

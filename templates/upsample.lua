@@ -36,7 +36,7 @@ local function enlarge(spread)
     local size, stops, within, loaded = kernel.precision.bytes, walk.stops(pace), {}, {}
     for at, stop in ipairs(stops) do
       if spread then
-        stop.index = asm.value("div.u32", stop.index, spread)
+        stop.index = asm.over(stop.index, spread)
       else
         stop.index, within[at] = asm.divide(stop.index, "%spread")
       end
@@ -63,7 +63,9 @@ kiln.operation {
       return walk.variant(name, pace, enlarge(spread), requires)
     end
     return walk.by_size("upsample", cell, {
-      tuned("vectors", 1), tuned("doubled", 2), walk.variant("general", { width = 1, stops = 2 }, enlarge(nil)),
+      tuned("vectors", 1),
+      tuned("doubled", 2),
+      walk.variant("general", { width = 1, stops = 2 }, enlarge(nil)),
     })
   end,
 }

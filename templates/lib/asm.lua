@@ -168,6 +168,28 @@ function asm.value(instruction, ...)
   return result
 end
 
+---n // constant. ptxas would emit a whole division, even for a power of two.
+---@param n Register below 2^16, unless the constant is a power of two
+---@param constant integer
+---@return Register
+function asm.over(n, constant)
+  if constant & constant - 1 == 0 then
+    return asm.value("shr.u32", n, math.floor(math.log(constant, 2) + 0.5))
+  end
+  return asm.value("mul.hi.u32", n, (1 << 32) // constant + 1)
+end
+
+---n % constant, likewise.
+---@param n Register
+---@param constant integer
+---@return Register
+function asm.modulo(n, constant)
+  if constant & constant - 1 == 0 then
+    return asm.value("and.b32", n, constant - 1)
+  end
+  return asm.value("mad.lo.s32", asm.over(n, constant), -constant, n)
+end
+
 ---base + index * stride, in 64 bits.
 ---@param base string|integer
 ---@param index Register 32 bits, unsigned

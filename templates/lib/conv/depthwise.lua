@@ -123,9 +123,9 @@ local function in_columns(cell, size, stride)
     body = function(kernel)
       local across, down, channel_tile, image = asm.block_position(4)
       local thread = asm.value("mov.u32", "%tid.x")
-      local channel = asm.value("mad.lo.u32", channel_tile, channels, asm.value("div.u32", thread, Slab.SIDE))
+      local channel = asm.value("mad.lo.u32", channel_tile, channels, asm.over(thread, Slab.SIDE))
       local at = { image = image, top = asm.value("mul.lo.u32", down, Slab.SIDE) }
-      at.left = asm.value("mad.lo.u32", across, Slab.SIDE, asm.value("rem.u32", thread, Slab.SIDE))
+      at.left = asm.value("mad.lo.u32", across, Slab.SIDE, asm.modulo(thread, Slab.SIDE))
       ptx [[ @!${asm.test("lt.u32", channel, "%out_channels", asm.test("lt.u32", at.left, "%output2"))} ret; ]]
       local results = convolve_column(kernel, size, stride, at, channel)
       epilogue.each(kernel, results, "0", "0", function(values, row, column, outside)
@@ -182,12 +182,9 @@ local function direct(cell, layout, width)
         channel_tile, pixel_tile = pixel_tile, channel_tile
       end
       local thread = asm.value("mov.u32", "%tid.x")
-      local channel = asm.value(
-        "mul.lo.u32",
-        asm.value("mad.lo.u32", channel_tile, lanes, asm.value("rem.u32", thread, lanes)),
-        width
-      )
-      local pixel = asm.value("mad.lo.u32", pixel_tile, THREADS // lanes, asm.value("div.u32", thread, lanes))
+      local channel =
+        asm.value("mul.lo.u32", asm.value("mad.lo.u32", channel_tile, lanes, asm.modulo(thread, lanes)), width)
+      local pixel = asm.value("mad.lo.u32", pixel_tile, THREADS // lanes, asm.over(thread, lanes))
       ptx [[ @!${asm.test("lt.u32", channel, "%out_channels", asm.test("lt.u32", pixel, "%pixels"))} ret; ]]
       local sums = convolve(kernel, pixel, channel, width)
       epilogue.finish(

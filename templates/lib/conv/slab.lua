@@ -67,15 +67,14 @@ function Slab:fetch_inputs(at, channel)
   local slots_at_once = math.min(self.threads // 4, self.slots <= 16 and 16 or 32)
   local rows_at_once, planes, landings = self.threads // 4 // slots_at_once, self.slots // self.period, {}
   local vector, place = asm.value("and.b32", "%thread", 3), asm.value("shr.u32", "%thread", 2)
-  local first_row = asm.value("div.u32", place, slots_at_once)
+  local first_row = asm.over(place, slots_at_once)
   local own_channel = asm.value("mad.lo.u32", vector, self.precision.per_vector, channel)
   local top = asm.value("add.s32", window.start(at.top, 1), first_row)
   local base = asm.offset(asm.offset("%x", at.image, "%x_image_bytes"), own_channel, self.precision.bytes)
   base = asm.value("mad.lo.s64", asm.value("cvt.s64.s32", top), "%x_axis_bytes1", base)
   for first_slot = 0, self.slots - 1, slots_at_once do
-    local slot = asm.value("add.u32", asm.value("rem.u32", place, slots_at_once), first_slot)
-    local column =
-      asm.value("mad.lo.u32", asm.value("rem.u32", slot, planes), self.period, asm.value("div.u32", slot, planes))
+    local slot = asm.value("add.u32", asm.modulo(place, slots_at_once), first_slot)
+    local column = asm.value("mad.lo.u32", asm.modulo(slot, planes), self.period, asm.over(slot, planes))
     local takes_part = asm.test("lt.u32", column, self.reach, asm.test("lt.u32", slot, self.slots))
     local x = asm.value("add.s32", window.start(at.left, 2), column)
     local exists = asm.test("lt.u32", x, "%input2", asm.test("lt.u32", own_channel, at.channel_count, takes_part))

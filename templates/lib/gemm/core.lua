@@ -34,8 +34,8 @@ function core.banded(across, down)
   local top = asm.value("and.b32", down, -BAND)
   local in_band = asm.value("mad.lo.u32", asm.value("sub.u32", down, top), "%blocks0", across)
   local is_whole = asm.test("le.u32", asm.value("add.u32", top, BAND), "%blocks1")
-  return asm.value("selp.u32", asm.value("div.u32", in_band, BAND), across, is_whole),
-    asm.value("selp.u32", asm.value("add.u32", top, asm.value("rem.u32", in_band, BAND)), down, is_whole)
+  return asm.value("selp.u32", asm.over(in_band, BAND), across, is_whole),
+    asm.value("selp.u32", asm.value("add.u32", top, asm.modulo(in_band, BAND)), down, is_whole)
 end
 
 ---Finds a tile's element in the whole problem.
@@ -85,8 +85,8 @@ function core.prefetch_residual(kernel, tile, threads, output)
   local per_row = tile.n // width
   asm.when(asm.test("lt.u32", "%thread", tile.m * per_row, asm.test("ne.u64", "%residual", 0)), function()
     asm.loop("%thread", tile.m * per_row, threads, function(index, next_turn)
-      local column = asm.value("mul.lo.u32", asm.value("rem.u32", index, per_row), width)
-      local place = output.place(asm.value("div.u32", index, per_row), column, next_turn)
+      local column = asm.value("mul.lo.u32", asm.modulo(index, per_row), width)
+      local place = output.place(asm.over(index, per_row), column, next_turn)
       ptx [[ prefetch.global.L2 [${place.address("residual", 0)}]; ]]
     end)
   end)
@@ -131,8 +131,7 @@ local function run(kernel, tile, can_split, problem)
   local output, folded = problem.output, elements.values(kernel, 2)
   local channel_count = output.channels_are_rows and tile.m or tile.n
   local function fold()
-    local scale, shift =
-      epilogue.fold(kernel, output.channel(asm.value("rem.u32", "%thread", channel_count)), output.gain)
+    local scale, shift = epilogue.fold(kernel, output.channel(asm.modulo("%thread", channel_count)), output.gain)
     ptx [[
       mov.${kernel.precision.real} ${folded[1]}, $scale;
       mov.${kernel.precision.real} ${folded[2]}, $shift;

@@ -84,8 +84,8 @@ local function body(kernel, rows)
     end
     ptx [[ selp.$real $mine, $sum, $mine, ${asm.test("eq.u32", "%lane", index - 1)}; ]]
   end
-  local row = asm.value("div.u32", "%lane", COLUMNS)
-  local column = asm.value("add.u32", columns.first, asm.value("rem.u32", "%lane", COLUMNS))
+  local row = asm.over("%lane", COLUMNS)
+  local column = asm.value("add.u32", columns.first, asm.modulo("%lane", COLUMNS))
   ptx [[ @!${asm.test("lt.u32", row, "%m", asm.test("lt.u32", column, "%n"))} ret; ]]
   local scale, shift = epilogue.fold(kernel, column, "%alpha")
   epilogue.scale(kernel, { mine }, { scale }, { shift })

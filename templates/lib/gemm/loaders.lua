@@ -62,7 +62,7 @@ function loaders.along_depth(tile, side, source, width)
   local _, start = extent(tile, side)
   local per_row, bytes = tile.row_bytes // 16, tile.precision.bytes
   local rows_at_once = tile.threads // per_row
-  local row, piece = asm.value("div.u32", "%thread", per_row), asm.value("rem.u32", "%thread", per_row)
+  local row, piece = asm.over("%thread", per_row), asm.modulo("%thread", per_row)
   local k = asm.value("mul.lo.u32", piece, width // bytes)
   local rows = own_rows(tile, side, source, row, rows_at_once, k)
   local in_stage = Tile.swizzled(row, asm.value("mul.lo.u32", piece, width), tile.row_bytes)

@@ -82,8 +82,8 @@ end
 ---@return Register byte
 local function lane_place(order, chunks)
   local matrix, groups = asm.value("shr.u32", "%lane", 3), 4 // chunks
-  local group = order == "rows first" and asm.value("rem.u32", matrix, groups) or asm.value("div.u32", matrix, chunks)
-  local chunk = order == "rows first" and asm.value("div.u32", matrix, groups) or asm.value("rem.u32", matrix, chunks)
+  local group = order == "rows first" and asm.modulo(matrix, groups) or asm.over(matrix, chunks)
+  local chunk = order == "rows first" and asm.over(matrix, groups) or asm.modulo(matrix, chunks)
   return asm.value("mad.lo.u32", group, 8, asm.value("and.b32", "%lane", 7)), asm.value("shl.b32", chunk, 4)
 end
 

@@ -81,8 +81,8 @@ end
 ---@return Register
 function Tile:column_in(row)
   local span, group = self.lanes_across * self.run, self.lanes_across * self.vector
-  local lane = asm.value("div.u32", asm.value("rem.u32", row, span), self.run)
-  local repeats = asm.value("div.u32", asm.value("rem.u32", row, group), span)
+  local lane = asm.over(asm.modulo(row, span), self.run)
+  local repeats = asm.over(asm.modulo(row, group), span)
   local kept = asm.value("and.b32", row, ~(group - self.run) & 0xffff)
   return asm.value("mad.lo.u32", lane, self.vector, asm.value("mad.lo.u32", repeats, self.run, kept))
 end
@@ -90,8 +90,8 @@ end
 ---@return Register row the warp's first in the tile
 ---@return Register column
 function Tile:warp_origin()
-  local row = asm.value("mul.lo.u32", asm.value("div.u32", "%warp", self.warps_n), self.warp_m)
-  return row, asm.value("mul.lo.u32", asm.value("rem.u32", "%warp", self.warps_n), self.warp_n)
+  local row = asm.value("mul.lo.u32", asm.over("%warp", self.warps_n), self.warp_m)
+  return row, asm.value("mul.lo.u32", asm.modulo("%warp", self.warps_n), self.warp_n)
 end
 
 return Tile
