@@ -67,5 +67,27 @@ static void a_header_past_the_limit_is_refused_unread(void **state)
     safetensors_close(&file);
 }
 
+static void a_header_of_too_many_values_is_refused_but_commas_in_a_string_are_no_values(void **state)
+{
+    static const char opening[] = "{\"__metadata__\":{\"tags\":\"\\\"", closing[] = "\"}}";
+    static struct {
+        uint64_t length;
+        char text[2 * SAFETENSORS_MAX_VALUES];
+    } bytes;
+    (void)state;
+    safetensors file;
+    bytes.length = sizeof bytes.text;
+    memset(bytes.text, ',', sizeof bytes.text);
+    assert_false(safetensors_parse(&file, &bytes, sizeof bytes));
+    assert_string_equal(file.error, "the header has more than the limit of 1048576 JSON values");
+    safetensors_close(&file);
+
+    memcpy(bytes.text, opening, sizeof opening - 1);
+    memcpy(bytes.text + sizeof bytes.text - (sizeof closing - 1), closing, sizeof closing - 1);
+    assert_true(safetensors_parse(&file, &bytes, sizeof bytes));
+    safetensors_close(&file);
+}
+
 SUITE(written, WITHOUT_A_DEVICE, TEST(a_file_from_pytorch_loads), TEST(a_file_from_numpy_loads),
-      TEST(a_header_past_the_limit_is_refused_unread))
+      TEST(a_header_past_the_limit_is_refused_unread),
+      TEST(a_header_of_too_many_values_is_refused_but_commas_in_a_string_are_no_values))

@@ -98,6 +98,18 @@ static bool parse_metadata(safetensors *file, json_t *metadata)
     return true;
 }
 
+/* Parsed, the two bytes of an empty object take hundreds. */
+static size_t count_values(const uint8_t *text, size_t length)
+{
+    size_t count = 0;
+    bool is_quoted = false;
+    for (size_t i = 0; i < length; i += text[i] == '\\' ? 2 : 1) {
+        is_quoted ^= text[i] == '"';
+        count += !is_quoted && (text[i] == '{' || text[i] == '[' || text[i] == ',');
+    }
+    return count;
+}
+
 bool safetensors_parse(safetensors *file, const void *bytes, size_t size)
 {
     const uint8_t *start = bytes;
@@ -112,6 +124,8 @@ bool safetensors_parse(safetensors *file, const void *bytes, size_t size)
                       (unsigned long long)length);
     if (length > SAFETENSORS_MAX_HEADER)
         return refuse(file, "the header has %zu bytes, but the limit is %d", (size_t)length, SAFETENSORS_MAX_HEADER);
+    if (count_values(start + LENGTH_BYTES, length) > SAFETENSORS_MAX_VALUES)
+        return refuse(file, "the header has more than the limit of %d JSON values", SAFETENSORS_MAX_VALUES);
 
     json_error_t error;
     file->header = json_loadb((const char *)start + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES, &error);

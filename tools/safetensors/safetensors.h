@@ -8,6 +8,7 @@
 
 #define SAFETENSORS_MAX_RANK 8
 #define SAFETENSORS_MAX_HEADER (16 << 20)
+#define SAFETENSORS_MAX_VALUES (1 << 20) /* in the header; a tensor takes about ten */
 #define SAFETENSORS_ERROR_SIZE 256
 
 typedef struct safetensor {
