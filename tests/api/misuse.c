@@ -96,6 +96,61 @@ static void no_operation_takes_a_negative_or_a_vast_size(void **state)
     }
 }
 
+static void no_operation_takes_an_enum_or_a_rank_out_of_range(void **state)
+{
+    struct trial *t = *state;
+    struct specimen s;
+    for (int index = 0; next_specimen(&s, &index);) {
+        for (void **choice = s.choices; *choice; choice++) {
+            int *value = *choice, good = *value;
+            *value = -1;
+            expect(t, &s, "a negative choice", KILN_INVALID_ARGUMENT, "-1");
+            *value = 77;
+            assert_int_not_equal(kiln_explain(t->ctx, &s.desc.head, ignore, NULL), KILN_OK);
+            assert_non_null(strstr(kiln_error(t->ctx), "77"));
+            *value = good;
+        }
+    }
+}
+
+static void every_operation_takes_an_empty_batch_and_plans_nothing(void **state)
+{
+    struct trial *t = *state;
+    struct specimen s;
+    for (int index = 0; next_specimen(&s, &index);) {
+        const kiln_plan *plan;
+        if (!s.sizes[0])
+            continue;
+        *s.sizes[0] = 0;
+        if (s.desc.head.op == KILN_OP_BINARY)
+            s.desc.binary.b_shape[0] = 0;
+        *s.parts[0].operand = (kiln_operand){0};
+        if (s.desc.head.op == KILN_OP_CAST)
+            s.desc.cast.y.dtype = KILN_F16;
+        assert_ok(t->ctx, kiln_prepare(t->ctx, &s.desc.head, &plan));
+        assert_int_equal(plan->step_count, 0);
+    }
+}
+
+static void columns_of_one_buffer_overlap_only_where_they_meet(void **state)
+{
+    struct trial *t = *state;
+    struct specimen s = {.name = "activation", .desc.activate = kiln_activate_defaults()};
+    kiln_activate_desc *d = &s.desc.activate;
+    const kiln_operand whole = {(void *)4096, 4096, KILN_F32, 0};
+    d->rows = 4;
+    d->columns = 8;
+    d->x = kiln_slice(whole, 0, 20);
+    for (int first = 1; first < 20; first++) {
+        d->y = kiln_slice(whole, first, 20);
+        expect(t, &s, "a slice", first >= 8 && first <= 12 ? KILN_OK : KILN_INVALID_ARGUMENT, "y overlaps x");
+    }
+    d->y = kiln_slice(whole, 0, 21);
+    expect(t, &s, "another pitch", KILN_INVALID_ARGUMENT, "y overlaps x");
+    d->rows = 1;
+    expect(t, &s, "another pitch but one row", KILN_OK, "");
+}
+
 /* Each takes the descriptor of its own operation, here one whose output is too short, and no other. */
 static void each_operations_own_function_checks_its_descriptor(void **state)
 {
@@ -122,6 +177,7 @@ static void each_operations_own_function_checks_its_descriptor(void **state)
         TRY_AS(KILN_OP_UPSAMPLE, upsample);
         TRY_AS(KILN_OP_EMBEDDING, embedding);
         TRY_AS(KILN_OP_CAST, cast);
+        TRY_AS(KILN_OP_ATTENTION, attention);
         s.desc.head.size -= 8;
         expect(t, &s, "a short descriptor", KILN_INVALID_ARGUMENT, "start from its defaults function");
     }
@@ -147,6 +203,7 @@ static void calls_on_memory_refuse_what_means_nothing(void **state)
     assert_int_equal(kiln_slice(operand, -1, 0).bytes, 0);
     assert_ok(ctx, kiln_free(ctx, &operand));
     assert_null(kiln_dtype_name((kiln_dtype)99));
+    assert_int_equal(kiln_dtype_size((kiln_dtype)99), 0);
 }
 
 static void calls_on_graphs_refuse_what_is_out_of_turn(void **state)
@@ -217,15 +274,24 @@ static void every_call_survives_a_null_handle(void **state)
     for (size_t i = 0; i < COUNT(statuses); i++)
         assert_int_equal(statuses[i], KILN_INVALID_ARGUMENT);
     assert_null(plan);
+    assert_int_equal(kiln_conv_inspect(NULL, NULL), KILN_INVALID_ARGUMENT);
+    assert_int_equal(kiln_conv_inspect(NULL, &(kiln_conv_info){0}), KILN_INVALID_ARGUMENT);
+    assert_int_equal(kiln_activation_named(NULL), KILN_NO_ACTIVATION);
+    assert_int_equal(kiln_each_target(&kiln_default_bundle, NULL, NULL), KILN_OK);
+    assert_int_equal(kiln_each_kernel(&kiln_default_bundle, NULL, NULL), KILN_OK);
     assert_null(kiln_get_device(NULL));
     assert_int_equal(kiln_recorded_manifest(NULL, NULL, 0), 0);
     assert_int_equal(kiln_each_kernel(NULL, NULL, NULL), KILN_BAD_BUNDLE);
     assert_non_null(strstr(kiln_error(NULL), "there is no handle"));
+    assert_string_equal(kiln_status_name(KILN_TOO_LARGE), "KILN_TOO_LARGE");
     assert_string_equal(kiln_status_name((kiln_status)99), "an unknown status");
 }
 
 SUITE(misuse, ON_ONE_TARGET, TEST(each_operand_of_each_operation_is_checked_and_named),
       TEST(an_output_overlaps_an_input_only_exactly_and_where_the_header_allows),
       TEST(no_operation_takes_a_negative_or_a_vast_size), TEST(each_operations_own_function_checks_its_descriptor),
-      TEST(calls_on_memory_refuse_what_means_nothing), TEST(calls_on_graphs_refuse_what_is_out_of_turn),
-      TEST(calls_on_handles_refuse_what_means_nothing), TEST(every_call_survives_a_null_handle))
+      TEST(no_operation_takes_an_enum_or_a_rank_out_of_range),
+      TEST(every_operation_takes_an_empty_batch_and_plans_nothing),
+      TEST(columns_of_one_buffer_overlap_only_where_they_meet), TEST(calls_on_memory_refuse_what_means_nothing),
+      TEST(calls_on_graphs_refuse_what_is_out_of_turn), TEST(calls_on_handles_refuse_what_means_nothing),
+      TEST(every_call_survives_a_null_handle))

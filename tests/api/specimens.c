@@ -14,6 +14,7 @@ static struct part *add(struct specimen *s, const char *name, kiln_operand *oper
 #define EACH(member, elements) add(s, #member, &d->member, elements, 0)
 #define SHARED(member, elements) add(s, #member, &d->member, 0, elements)
 #define SIZES(...) memcpy(s->sizes, (int64_t *[MAX_SIZES]){__VA_ARGS__}, sizeof s->sizes)
+#define CHOICES(...) memcpy(s->choices, (void *[MAX_SIZES]){__VA_ARGS__}, sizeof s->choices)
 #define START(operation, ...)                        \
     kiln_##operation##_desc *d = &s->desc.operation; \
     *d = kiln_##operation##_defaults(__VA_ARGS__)
@@ -40,6 +41,7 @@ static void linear(struct specimen *s, int64_t items)
     START(linear, );
     d->batch = items;
     d->in_features = d->out_features = WIDTH;
+    CHOICES(&d->math);
     SIZES(&d->batch, &d->in_features, &d->out_features);
     EACH(y, WIDTH);
     EACH(x, WIDTH);
@@ -67,6 +69,7 @@ static void convolution(struct specimen *s, int64_t items, kiln_layout layout, i
     d->in_channels = d->out_channels = CHANNELS;
     d->groups = groups;
     d->window = square_window(SIDE, SIDE, filter, 1, filter / 2);
+    CHOICES(&d->math, &d->layout, &d->window.axes);
     SIZES(&d->batch, &d->in_channels, &d->out_channels, &d->groups, d->window.input, d->window.filter, d->window.stride,
           d->window.dilation, d->window.pad_before, d->window.pad_after);
     EACH(y, IMAGE);
@@ -107,6 +110,7 @@ static void separable(struct specimen *s, int64_t items)
     d->batch = items;
     d->in_channels = d->out_channels = CHANNELS;
     d->window = square_window(SIDE, SIDE, 3, 1, 1);
+    CHOICES(&d->math, &d->layout);
     SIZES(&d->batch, &d->in_channels, &d->out_channels, &d->multiplier, d->window.input);
     EACH(y, IMAGE);
     EACH(x, IMAGE);
@@ -122,6 +126,7 @@ static void reduction(struct specimen *s, int64_t items, int64_t inner)
     d->outer = items;
     d->extent = WIDTH;
     d->inner = inner;
+    CHOICES(&d->kind);
     SIZES(&d->outer, &d->extent, &d->inner);
     EACH(y, inner);
     EACH(x, WIDTH * inner);
@@ -144,6 +149,7 @@ static void heads(struct specimen *s, int64_t items)
     d->sequence = SIDE;
     d->heads = 2;
     d->head_size = WIDTH;
+    CHOICES(&d->move);
     SIZES(&d->batch, &d->sequence, &d->heads, &d->head_size);
     EACH(y, SIDE * 2 * WIDTH);
     EACH(x, SIDE * 2 * WIDTH);
@@ -167,6 +173,7 @@ static void matmul(struct specimen *s, int64_t items)
     START(matmul, );
     d->batch = items;
     d->m = d->n = d->k = CHANNELS;
+    CHOICES(&d->math);
     SIZES(&d->batch, &d->m, &d->n, &d->k);
     EACH(y, CHANNELS * CHANNELS);
     EACH(a, CHANNELS * CHANNELS);
@@ -191,6 +198,7 @@ static void norm(struct specimen *s, int64_t items)
     SIZES(&d->rows, &d->columns);
     EACH(y, WIDTH);
     EACH(x, WIDTH)->may_be_output = true;
+    CHOICES(&d->kind);
     SHARED(gamma, WIDTH);
     SHARED(beta, WIDTH)->is_optional = true;
     add_residual(s, &d->residual, WIDTH);
@@ -202,6 +210,7 @@ static void pool(struct specimen *s, int64_t items)
     d->batch = items;
     d->channels = CHANNELS;
     d->window = square_window(SIDE, SIDE, 3, 2, 1);
+    CHOICES(&d->kind, &d->layout);
     SIZES(&d->batch, &d->channels, d->window.input);
     EACH(y, IMAGE / 4);
     EACH(x, IMAGE);
@@ -213,6 +222,7 @@ static void binary(struct specimen *s, int64_t items)
     d->rank = 3;
     memcpy(d->shape, (int64_t[KILN_MAX_RANK]){items, SIDE, WIDTH}, sizeof d->shape);
     memcpy(d->b_shape, (int64_t[KILN_MAX_RANK]){items, 1, WIDTH}, sizeof d->shape);
+    CHOICES(&d->kind, &d->rank);
     SIZES(d->shape, d->b_shape);
     EACH(y, SIDE * WIDTH);
     EACH(a, SIDE * WIDTH)->may_be_output = true;
@@ -225,6 +235,7 @@ static void permute(struct specimen *s, int64_t items)
     d->rank = 3;
     memcpy(d->shape, (int64_t[KILN_MAX_RANK]){items, PIXELS, CHANNELS}, sizeof d->shape);
     memcpy(d->order, (int[KILN_MAX_RANK]){0, 2, 1}, sizeof d->order);
+    CHOICES(&d->rank, &d->order[1]);
     SIZES(&d->shape[0], &d->shape[2]);
     EACH(y, IMAGE);
     EACH(x, IMAGE);
@@ -237,6 +248,7 @@ static void upsample(struct specimen *s, int64_t items)
     d->channels = CHANNELS;
     d->input[0] = d->input[1] = SIDE / 2;
     d->factor[0] = d->factor[1] = 2;
+    CHOICES(&d->layout, &d->axes);
     SIZES(&d->batch, &d->channels, d->input, d->factor);
     EACH(y, IMAGE);
     EACH(x, IMAGE / 4);
@@ -269,6 +281,7 @@ static void attention(struct specimen *s, int64_t items)
     START(attention, 2, WIDTH);
     d->batch = items;
     d->queries = d->keys = SIDE;
+    CHOICES(&d->layout);
     SIZES(&d->batch, &d->heads, &d->key_heads, &d->queries, &d->keys, &d->head_size);
     EACH(y, 2 * SIDE * WIDTH);
     EACH(q, 2 * SIDE * WIDTH);
@@ -309,7 +322,7 @@ bool make_specimen(struct specimen *s, int index, int64_t items)
                  KIND(embedding),
                  KIND(cast),
                  KIND(attention)};
-    if (index >= (int)COUNT(kinds) - 1)
+    if (index >= (int)COUNT(kinds))
         return false;
     *s = (struct specimen){.name = kinds[index].name};
     kinds[index].describe(s, items);

@@ -38,6 +38,7 @@ struct specimen {
     struct part parts[MAX_PARTS]; /* the output first; each has its dtype and length, but no data */
     int part_count;
     int64_t *sizes[MAX_SIZES]; /* the descriptor's sizes, up to a NULL */
+    void *choices[MAX_SIZES];  /* and its enums and other ints */
 };
 
 /* Returns false past the last. */

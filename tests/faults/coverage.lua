@@ -1,2 +1,2 @@
--- Every operation, on the target whose kernels ask the most of the runtime.
+-- For coverage and fuzzing: every operation, on the target whose kernels ask the most of the runtime.
 return { targets = { "sm_90" }, precisions = { "f16", "f32", "f64" }, activations = { "none", "relu", "gelu" } }

@@ -150,6 +150,8 @@ static size_t start(union descriptor *desc, uint32_t op, kiln_dtype dtype)
         else if (field->kind == SIZE)
             *(int64_t *)at = 1;
     }
+    if (op == KILN_OP_EMBEDDING)
+        desc->embedding.ids.dtype = KILN_I32;
     return count;
 }
 
@@ -201,21 +203,34 @@ static void check(kiln_context *remembering, kiln_context *forgetting, union des
     REQUIRE(!chosen || !y->data || prepare(forgetting, &desc).status == KILN_BUFFER_TOO_SMALL);
 }
 
+struct devices {
+    int sm[UINT8_MAX], count;
+};
+
+static void note_device(const kiln_target_info *target, void *user)
+{
+    struct devices *devices = user;
+    if (strncmp(target->name, "sm_", 3) == 0 && devices->count < UINT8_MAX)
+        devices->sm[devices->count++] = (int)strtol(target->name + 3, NULL, 10);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const int devices[] = {87, 72, 75, 80, 90, 100, 120, 121};
+    static struct devices devices;
+    if (!devices.count)
+        kiln_each_target(&kiln_default_bundle, note_device, &devices);
+    REQUIRE(devices.count);
     struct input in = {data, data + size};
-    int sm = devices[take(&in, 1) % (sizeof devices / sizeof *devices)], sm_count = 1 + (int)take(&in, 1);
+    int sm = devices.sm[take(&in, 1) % devices.count], sm_count = 1 + (int)take(&in, 1);
     kiln_context *remembering, *forgetting;
-    kiln_open_offline(&forgetting, &kiln_default_bundle, sm, sm_count);
-    if (kiln_open_offline(&remembering, &kiln_default_bundle, sm, sm_count) == KILN_OK) {
-        union descriptor desc;
-        uint32_t op = 1 + take(&in, 1) % (sizeof operations / sizeof *operations - 1);
-        size_t field_count = start(&desc, op, (kiln_dtype)(KILN_F32 + take(&in, 1) % 4));
-        while (in.at < in.end) {
-            edit(&in, &desc, operations[op].fields[take(&in, 1) % field_count]);
-            check(remembering, forgetting, desc);
-        }
+    REQUIRE(kiln_open_offline(&remembering, &kiln_default_bundle, sm, sm_count) == KILN_OK);
+    REQUIRE(kiln_open_offline(&forgetting, &kiln_default_bundle, sm, sm_count) == KILN_OK);
+    union descriptor desc;
+    uint32_t op = 1 + take(&in, 1) % (sizeof operations / sizeof *operations - 1);
+    size_t field_count = start(&desc, op, (kiln_dtype)(KILN_F32 + take(&in, 1) % 4));
+    while (in.at < in.end) {
+        edit(&in, &desc, operations[op].fields[take(&in, 1) % field_count]);
+        check(remembering, forgetting, desc);
     }
     kiln_close(remembering);
     kiln_close(forgetting);

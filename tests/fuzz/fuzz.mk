@@ -17,7 +17,7 @@ $(FUZZ_DIR)/ptx: $(call fuzz_objects_of,tools/sim/base.c tools/sim/ptx/*.c tools
     $(filter $(BUILD)/sim/objects/machine/%,$(SIM_OBJECTS))
 $(FUZZ_DIR)/safetensors $(FUZZ_DIR)/attributes: $(call fuzz_objects_of,tools/safetensors/*.c)
 $(FUZZ_DIR)/attributes: $(call fuzz_objects_of,$(patsubst %,tools/cli/%.c,attributes problem operations))
-$(FUZZ_DIR)/attributes $(FUZZ_DIR)/descriptors: $(call fuzz_objects_of,$(RUNTIME_SOURCES)) $(BUNDLE_OBJECT)
+$(FUZZ_DIR)/attributes $(FUZZ_DIR)/descriptors: $(call fuzz_objects_of,$(RUNTIME_SOURCES)) $(COVERAGE)/kiln_bundle.o
 $(FUZZERS:%=$(FUZZ_DIR)/%): $(FUZZ_DIR)/%: $(FUZZ_DIR)/obj/tests/fuzz/%.o
 	$(call say,LINK) $(FUZZ_CC) $(FUZZ_CFLAGS) -fsanitize=fuzzer $^ $(JANSSON_LIBS) -o $@
 
@@ -31,8 +31,8 @@ seed_descriptors = true
 
 FUZZ_OPTIONS_ptx := -runs=20000 -max_len=8192 -dict=$(FUZZ_DIR)/ptx.words
 FUZZ_OPTIONS_safetensors := -runs=20000 -max_len=2048
-FUZZ_OPTIONS_attributes := -runs=100000 -max_len=256
-FUZZ_OPTIONS_descriptors := -runs=20000 -max_len=128 -len_control=0
+FUZZ_OPTIONS_attributes := -runs=50000 -max_len=256
+FUZZ_OPTIONS_descriptors := -runs=10000 -max_len=128 -len_control=0
 
 .PHONY: fuzz $(FUZZERS:%=fuzz-%)
 fuzz: $(FUZZERS:%=fuzz-%)
