@@ -66,10 +66,10 @@ function amalgamate.header(plan, known)
   return opening() .. host.embedded[PUBLIC] .. "\n" .. headers.bundle(plan, known)
 end
 
+---All of kiln.c that comes before the bundle's tables.
 ---@param plan Manifest
----@param tables string the bundle, as C
 ---@return string
-function amalgamate.source(plan, tables)
+function amalgamate.runtime(plan)
   local runtime = runtime_text()
   return table.concat({
     opening(),
@@ -78,7 +78,6 @@ function amalgamate.source(plan, tables)
     linkage(plan, runtime),
     runtime,
     "/* ==== The bundle ==== */",
-    tables,
   }, "\n")
 end
 

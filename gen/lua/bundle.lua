@@ -180,14 +180,7 @@ local function baked_targets(plan, assemblers)
   return targets
 end
 
----@param pool string[]
----@return string
-local function byte_rows(pool)
-  local bytes, rows = table.concat(pool), {}
-  for first = 1, #bytes, ROW_BYTES do
-    rows[#rows + 1] = host.c_literal(bytes:sub(first, first + ROW_BYTES - 1))
-  end
-  return ([[
+local BYTES_OPENING = [[
 /* The rows are exactly full, so that they form one array of bytes. */
 #if defined(__clang__)
 #pragma clang diagnostic ignored "-Wunknown-warning-option"
@@ -195,15 +188,25 @@ local function byte_rows(pool)
 #if defined(__clang__) || __GNUC__ >= 15
 #pragma GCC diagnostic ignored "-Wunterminated-string-initialization"
 #endif
-static _Alignas(%d) const char kiln_baked_bytes[][%d] = {
-]]):format(IMAGE_ALIGNMENT, ROW_BYTES) .. table.concat(rows, ",\n") .. "\n};\n"
+static _Alignas(%d) const char kiln_baked_bytes[][%d] = {]]
+
+---@param lines string[]
+---@param pool string[]
+local function add_byte_rows(lines, pool)
+  local bytes = table.concat(pool)
+  lines[#lines + 1] = BYTES_OPENING:format(IMAGE_ALIGNMENT, ROW_BYTES)
+  for first = 1, #bytes, ROW_BYTES do
+    local last = first + ROW_BYTES - 1
+    lines[#lines + 1] = host.c_literal(bytes:sub(first, last)) .. (last < #bytes and "," or "")
+  end
+  lines[#lines + 1] = "};\n"
 end
 
 ---@param plan Manifest
 ---@param known Catalog
 ---@param walked Matrix
 ---@param assemblers table<Target, Assembler>
----@return string c
+---@return string[] lines of C, which are too many to join more than once
 ---@return BakedTarget[]
 function bundle.tables(plan, known, walked, assemblers)
   local arrays, targets = new_arrays(), baked_targets(plan, assemblers)
@@ -290,7 +293,7 @@ function bundle.tables(plan, known, walked, assemblers)
   for _, name in ipairs(ARRAYS) do
     parts[#parts + 1] = arrays[name]:definition()
   end
-  parts[#parts + 1] = byte_rows(pool)
+  add_byte_rows(parts, pool)
   local counts = lists.map({ "targets", "images", "activations", "kernels", "rows" }, function(name)
     return #arrays[name].items
   end)
@@ -302,7 +305,7 @@ function bundle.tables(plan, known, walked, assemblers)
     table.concat(ARRAYS, ", kiln_baked_"),
     "(const char *)&kiln_baked_bytes"
   )
-  return table.concat(parts, "\n"), targets
+  return parts, targets
 end
 
 return bundle

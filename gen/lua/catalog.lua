@@ -117,7 +117,7 @@ function catalog.load(folders, manifest)
     table.insert(sandbox.sources, "the next folder")
     for _, name in ipairs(files.list(folder)) do
       local path = folder .. "/" .. name
-      if name:find("%.lua$") and host.real_path(path) ~= manifest then
+      if name:lower():find("%.lua$") and host.real_path(path) ~= manifest then
         sandbox.run(files.shown(path), nil, function()
           return run_file(path)
         end)

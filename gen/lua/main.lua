@@ -123,7 +123,7 @@ end
 ---@param plan Manifest
 ---@param known Catalog
 ---@param modules Module[]
----@param tables string the bundle, as C
+---@param tables string[] the bundle, as lines of C
 ---@param with_runtime boolean
 ---@return Product[]
 local function products_of(plan, known, modules, tables, with_runtime)
@@ -137,13 +137,14 @@ local function products_of(plan, known, modules, tables, with_runtime)
     add(stem .. ".cubin", module.cubin)
   end
 
+  table.insert(tables, 1, with_runtime and amalgamate.runtime(plan) or headers.NOTICE .. "\n" .. host.embedded[FORMAT])
   if with_runtime then
     add("kiln_bundle.h", HEADER_OPENING, true) -- so that one program builds either way
     add("kiln.h", amalgamate.header(plan, known), true)
-    add("kiln.c", amalgamate.source(plan, tables), true)
+    add("kiln.c", table.concat(tables, "\n"), true)
   else
     add("kiln_bundle.h", bundle_header(plan, known), true)
-    add("kiln_bundle.c", table.concat({ headers.NOTICE, host.embedded[FORMAT], tables }, "\n"), true)
+    add("kiln_bundle.c", table.concat(tables, "\n"), true)
   end
   return products
 end
@@ -170,7 +171,7 @@ local function bake(options, plan, known, folder)
   local timeout, with_runtime = count_option(options, "timeout", 300), options.amalgamate ~= nil
   local jobs = count_option(options, "jobs", host.cores())
   local bundle_path = folder:gsub("/$", "") .. (with_runtime and "/kiln.c" or "/kiln_bundle.c")
-  local assemblers, notes = toolchain.choose(plan.targets, options.ptxas or {}, scratch, timeout)
+  local assemblers, notes = toolchain.choose(plan.targets, options.ptxas or {}, scratch)
   for _, note in ipairs(notes) do
     io.stderr:write("note: ", note, "\n")
   end

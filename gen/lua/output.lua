@@ -45,6 +45,7 @@ end
 ---@param products Product[] the one that matters most comes last
 function output.publish(folder, scratch, inputs, products)
   local _, stale = read_stamp(folder)
+  collectgarbage() -- what built the products is several times their size
   local stamp, staged = { inputs }, {}
   for index, product in ipairs(products) do
     local path = folder .. "/" .. product.name

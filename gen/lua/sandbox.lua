@@ -78,6 +78,8 @@ function sandbox.read(path)
     errors.raise(path, "is larger than the limit of 1 MiB")
   elseif text:find("\0", 1, true) then
     errors.raise(path, "is not UTF-8 text (is it UTF-16?); save it as UTF-8")
+  elseif text:find("\27", 1, true) then
+    errors.raise(path, "holds a terminal's colour codes, or compiled Lua; save it as plain text")
   end
   text = text:gsub("^\u{FEFF}", ""):gsub("\r\n?", "\n")
   errors.scripts[files.shown(path)] = text

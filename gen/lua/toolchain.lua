@@ -38,14 +38,13 @@ end
 
 ---@param path string
 ---@param scratch string a folder
----@param seconds integer
 ---@return Assembler?
 ---@return string? why_not
-local function probe(path, scratch, seconds)
+local function probe(path, scratch)
   local answers, log = {}, scratch .. "/probe"
   path = path:find("^/") and path or host.real_path(".") .. "/" .. path -- it runs in another folder
   for _, flag in ipairs({ "--version", "--help" }) do
-    local child, why_not = host.spawn({ path, flag }, scratch, log, math.min(seconds, PROBE_SECONDS))
+    local child, why_not = host.spawn({ path, flag }, scratch, log, PROBE_SECONDS)
     if not child then
       return errors.raise(nil, "cannot run %s: %s", path, why_not)
     end
@@ -100,10 +99,9 @@ end
 ---@param choices TargetChoice[]
 ---@param given string[]
 ---@param scratch string
----@param seconds integer
 ---@return table<Target, Assembler>
 ---@return string[] notes
-function toolchain.choose(choices, given, scratch, seconds)
+function toolchain.choose(choices, given, scratch)
   local paths, found, rejected, chosen, notes = candidate_paths(given), {}, {}, {}, {}
   local function best_for(choice)
     local best
@@ -125,7 +123,7 @@ function toolchain.choose(choices, given, scratch, seconds)
     local best, is_ideal = best_for(choice)
     while not is_ideal and #paths > 0 do
       local path = table.remove(paths, 1)
-      local assembler, why_not = probe(path, scratch, seconds)
+      local assembler, why_not = probe(path, scratch)
       found[#found + 1] = assembler
       rejected[#rejected + 1] = why_not and files.shown(path) .. " " .. why_not
       best, is_ideal = best_for(choice)
