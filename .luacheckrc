@@ -7,8 +7,12 @@ files["gen"] = { read_globals = { "host" } }
 local template = { read_globals = { "ptx", "kiln" }, max_line_length = false, ignore = { "61[1-4]" } }
 files["templates"] = template
 files["tests"] = template
+files["examples/extend"] = template
 
 -- These declare the globals for lua-language-server, with empty bodies.
 local meta = { ignore = { "121", "212" } }
 files["gen/meta"] = meta
 files["templates/meta"] = meta
+
+-- A recorded manifest gives each cell one line.
+files["examples/manifests"] = { max_line_length = false }

@@ -22,6 +22,7 @@ test-kiln: $(TESTS) $(KILN) $(SIMULATOR) $(STUB_DRIVER)
 	@$(TESTS) $(TEST_OPTIONS) $(if $(ONLY),'$(ONLY)')
 
 test: test-kiln $(if $(ONLY),,test-sim test-gen)
+include tests/gen/gen.mk
 
 all: $(TESTS) $(STUB_DRIVER)
 

@@ -1,0 +1,19 @@
+# The generator's tests. GEN_ONLY=PATTERN picks some by name.
+
+GEN_FAULTS := $(BUILD)/tests/gen-faults.so
+$(GEN_FAULTS): tests/gen/faults.c
+	$(LINK) -D_GNU_SOURCE -shared -fPIC -ldl
+
+test-gen: $(KILN_GEN) $(GEN_FAULTS) $(LIBKILN) $(SIMULATOR)
+	@CC='$(CC)' tests/gen/run $(BUILD) '$(GEN_ONLY)'
+
+# clang-tidy needs the headers that these programs are written against.
+tidy/examples/extend/main.c: $(BUILD)/bundles/extend/kiln_bundle.h
+tidy/examples/extend/main.c: TIDY_FLAGS += -iquote $(BUILD)/bundles/extend
+$(BUILD)/bundles/extend/kiln_bundle.h: $(KILN_GEN) FORCE
+	@$(KILN_GEN) --quiet --check examples/extend/manifest.lua -o $(@D)
+
+tidy/tests/gen/ramp.c: $(BUILD)/bundles/ramp/kiln_bundle.h
+tidy/tests/gen/ramp.c: TIDY_FLAGS += -iquote $(BUILD)/bundles/ramp
+$(BUILD)/bundles/ramp/kiln_bundle.h: $(KILN_GEN) FORCE
+	@$(KILN_GEN) --quiet --check tests/gen/ramp.lua -o $(@D)
