@@ -1,0 +1,11 @@
+-- Recorded from a run on sm_87 with 8 multiprocessors. Each cell also gets its general variant.
+return {
+  name = "default",
+  targets = { "sm_87" },
+  operations = {
+    { "conv", classes = "dense", layouts = "nhwc", precisions = "f16", activations = { "none", "relu" }, variants = { "128x64", "128x64_singles", "224x64", "64x64" } },
+    { "linear", precisions = "f16", activations = { "none" }, variants = { "rows1" } },
+    { "pool", classes = "max", layouts = "nhwc", precisions = "f16", activations = { "none" }, variants = { "small" } },
+    { "reduce", precisions = "f16", activations = { "none" }, variants = { "columns" } },
+  },
+}
