@@ -3,6 +3,7 @@
 # make                     build everything with the full matrix; TARGETS=sm_87,sm_90 bakes part of it
 # make gen                 bake the full matrix into generated/
 # make gen MANIFEST=a.lua  bake another manifest into build/bundles/a/
+# make install PREFIX=DIR  install the programs, libraries and simulator; docs/shipping.md has the other ways
 # make lint                check layout, lint and types
 # make gpu-kit             pack the tests for a machine that has a GPU and nothing else
 # make bench-sim           time the simulator
@@ -124,7 +125,12 @@ clean:
 	rm -rf $(BUILD) generated/kernels generated/kiln_bundle.c generated/kiln_bundle.h
 
 include tests/tests.mk
+include examples/examples.mk
 include tools/gpu-kit/gpu-kit.mk
+include tests/faults/faults.mk
+include tests/fuzz/fuzz.mk
+include packaging/packaging.mk
+include tests/shipping/shipping.mk
 include tools/lint.mk
 
 endif
