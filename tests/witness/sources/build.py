@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Build witness folders: build.py cases OUT_DIR [NAME...]
+"""Build witness folders: build.py cases|ring_cases OUT_DIR [NAME...]
 
 Needs numpy, ml_dtypes, Triton 3.6.0, and nvcc and ptxas 13.0 on PATH. Triton 3.6 no longer
 uses tensor cores on sm_75, so those cases are built by a second run under Triton 3.1.0; each
@@ -89,10 +89,11 @@ class Out:
 
 
 class Map:
-    """A host-side tensor map over the leading `shape` corner of a buffer."""
+    """A host-side tensor map over the leading `shape` corner of a buffer. Gluon also needs the shared layout."""
 
-    def __init__(self, buffer, block, shape=None):
+    def __init__(self, buffer, block, shape=None, layout=""):
         self.buffer, self.block, self.shape = buffer, list(block), list(shape or buffer.shape)
+        self.layout = layout and f",{layout!r}"
         self.strides = [int(np.prod(buffer.shape[i + 1 :])) for i in range(len(block))]
 
 
@@ -131,7 +132,7 @@ def from_triton(fn, sm, grid, args, warps=4, stages=3, **consts):
     signature, aligned = {}, []
     for i, (name, a) in enumerate(zip(fn.arg_names, args, strict=False)):
         if isinstance(a, Map):
-            signature[name] = f"tensordesc<{TRITON[a.buffer.dtype]}{a.block}>"
+            signature[name] = f"tensordesc<{TRITON[a.buffer.dtype]}{a.block}{a.layout}>"
         elif isinstance(a, (In, Out)):
             signature[name] = "*" + TRITON[a.dtype]
             aligned.append(i)
@@ -147,8 +148,11 @@ def from_triton(fn, sm, grid, args, warps=4, stages=3, **consts):
     else:
         signature.update({name: "constexpr" for name in consts})
         attrs = {(i,): [["tt.divisibility", 16]] for i in aligned}
+    source = ASTSource
+    if not old and fn.is_gluon():
+        source = importlib.import_module("triton.experimental.gluon._runtime").GluonASTSource
     kernel = triton.compile(
-        ASTSource(fn, signature, consts, attrs),
+        source(fn, signature, consts, attrs),
         target=GPUTarget("cuda", sm, 32),
         options={"num_warps": warps, "num_stages": stages},
     )
