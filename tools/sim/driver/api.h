@@ -120,6 +120,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         void **extra);
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **params, void **extra);
 
+/* tensor_map.c */
+CUresult cuTensorMapEncodeTiled(void *encoded, unsigned type, unsigned rank, void *address, const uint64_t *sizes,
+                                const uint64_t *strides, const uint32_t *box, const uint32_t *element_strides,
+                                unsigned interleave, unsigned swizzle, unsigned promotion, unsigned fill);
+
 /* stream.c */
 CUresult cuStreamCreate(CUstream *stream, unsigned flags);
 CUresult cuStreamDestroy_v2(CUstream stream);

@@ -192,6 +192,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
         return refuse(__func__, problem.code, "%s", problem.text);
     }
     *function = object_create(FUNCTION, sizeof **function, module, release_function);
+    if (module->cubin.bytes)
+        kernel->registers = resources.registers;
     (*function)->kernel = kernel;
     (*function)->resources = resources;
     (*function)->max_dynamic_shared = MAX(DEFAULT_SHARED - (int)resources.static_shared, 0);

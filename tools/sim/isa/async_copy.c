@@ -120,9 +120,12 @@ static void decode_copy(struct decoder *d)
 
 void decode_cp(struct decoder *d, int variant)
 {
-    (void)variant;
-    if (!take(d, "async") || has_modifier(d, "bulk mbarrier"))
+    if (!take(d, "async") || has_modifier(d, "mbarrier"))
         reject(d, "is not an instruction that the simulator knows");
+    if (take(d, "bulk")) {
+        decode_bulk_copy(d, variant);
+        return;
+    }
     enum { COMMIT, WAIT, WAIT_ALL };
     int action = take_choice(d, "commit_group wait_group wait_all");
     if (action < 0) {

@@ -1,6 +1,6 @@
 /* Branches, calls, barriers and fences. */
 #include "isa/isa.h"
-#include "machine/machine.h"
+#include "machine/async.h"
 
 enum { MAX_ARGUMENTS = 64 };
 
@@ -184,8 +184,10 @@ void decode_fence(struct decoder *d, int variant)
 {
     (void)variant;
     if (take(d, "proxy")) {
-        if (need_choice(d, "alias async"))
-            take_choice(d, "global shared::cta shared::cluster");
+        if (need_choice(d, "alias async") && take_choice(d, "global shared::cta shared::cluster") != 0) {
+            emit(d, (struct instr){.step = STEP_EFFECT, .effect = fence_async_proxy});
+            return;
+        }
     } else {
         take_choice(d, "sc acq_rel acquire release");
         need_choice(d, "cta cluster gpu gl sys");

@@ -61,6 +61,7 @@ static const struct {
     {"madc", decode_with_carry, MULTIPLY_ADD, KILN_SIM_INTEGER, 0},
     {"match", decode_match, 0, KILN_SIM_WARP, 70},
     {"max", decode_arithmetic, MAXIMUM, KILN_SIM_INTEGER, 0},
+    {"mbarrier", decode_mbarrier, 0, KILN_SIM_SYNC, 80},
     {"membar", decode_fence, 0, KILN_SIM_SYNC, 0},
     {"min", decode_arithmetic, MINIMUM, KILN_SIM_INTEGER, 0},
     {"mma", decode_mma, 0, KILN_SIM_TENSOR, 70},
@@ -85,6 +86,7 @@ static const struct {
     {"sad", decode_sad, 0, KILN_SIM_INTEGER, 0},
     {"selp", decode_selp, 0, KILN_SIM_COMPARE, 0},
     {"set", decode_set, 0, KILN_SIM_COMPARE, 0},
+    {"setmaxnreg", decode_setmaxnreg, 0, KILN_SIM_SYNC, 90},
     {"setp", decode_setp, 0, KILN_SIM_COMPARE, 0},
     {"shf", decode_shf, 0, KILN_SIM_INTEGER, 0},
     {"shfl", decode_shfl, 0, KILN_SIM_WARP, 0},
@@ -102,6 +104,7 @@ static const struct {
     {"testp", decode_testp, 0, KILN_SIM_COMPARE, 0},
     {"trap", decode_trap, 0, KILN_SIM_BRANCH, 0},
     {"vote", decode_vote, 0, KILN_SIM_WARP, 0},
+    {"wgmma", decode_wgmma, 0, KILN_SIM_TENSOR, 90},
     {"xor", decode_logic, LOGIC_XOR, KILN_SIM_INTEGER, 0},
 };
 

@@ -50,7 +50,10 @@ decode_fn decode_shfl, decode_vote, decode_match, decode_redux, decode_elect, de
 decode_fn decode_bra, decode_brx, decode_call, decode_return, decode_trap, decode_barrier, decode_fence,
     decode_griddepcontrol, decode_nanosleep;
 decode_fn decode_mma, decode_matrix_access, decode_movmatrix;
+decode_fn decode_mbarrier, decode_bulk_copy, decode_wgmma, decode_setmaxnreg;
 
+effect_fn *multiplier_for(const struct instr *mma);
+void transpose_fragment(struct row *matrix, taint_mask *taint);
 scalar_fn float_extreme; /* min or max, by mode */
 
 /* Apply in->scalar to each lane, or to both elements of each lane, each being of in->type. */

@@ -21,6 +21,11 @@ INLINE void transpose(struct row *matrix, taint_mask *taint)
     *taint = moved;
 }
 
+VECTORISED void transpose_fragment(struct row *matrix, taint_mask *taint)
+{
+    transpose(matrix, taint);
+}
+
 /* Lanes 8i to 8i + 7 give the rows of matrix i. */
 static void locate_rows(struct warp *warp, struct access *access, const struct instr *in)
 {

@@ -309,7 +309,7 @@ MULTIPLY_AS(multiply, form_of(in))
 MULTIPLY_AS(multiply_f16, (struct form){F32, F16, F16, 2, 4})
 MULTIPLY_AS(multiply_bf16, (struct form){F32, BF16, BF16, 2, 4})
 
-static effect_fn *multiplier_for(const struct instr *in)
+effect_fn *multiplier_for(const struct instr *in)
 {
     if (in->type != F32 || in->count != 16)
         return multiply;

@@ -3,9 +3,9 @@
 
 #include <string.h>
 
-static void merge(struct clock *into, const struct clock *from)
+VECTORISED void clock_merge(struct clock *into, const struct clock *from)
 {
-    for (int i = 0; i < MAX_WARPS; i++)
+    for (int i = 0; i < CLOCK_ENTRIES; i++)
         into->seen[i] = MAX(into->seen[i], from->seen[i]);
 }
 
@@ -40,7 +40,7 @@ static void complete_if_ready(struct block *block, struct barrier *barrier)
         if (whole_block && block->first_exited >= 0 && !(block->kernel->tolerances & ALLOW_EARLY_EXIT))
             fault(warp, warp->waiting_at, first_lane(warp->live), CUDA_ERROR_LAUNCH_FAILED,
                   "thread %s never reaches this barrier: it has exited", thread_name(block, block->first_exited).text);
-        merge(&warp->clock, &barrier->clock);
+        clock_merge(&warp->clock, &barrier->clock);
         /* The votes for, and in the high half those against. */
         FOR_ALL_LANES ()
             warp->rows[ROW_BARRIER_RESULT].lane[lane] = barrier->votes | (barrier->voters - barrier->votes) << 16;
@@ -65,7 +65,7 @@ void barrier_arrive(struct warp *warp, const struct instr *in, unsigned id, uint
               id, threads ? threads : block->launch->threads,
               barrier->threads ? barrier->threads : block->launch->threads);
     sync_lanes(warp, warp->live);
-    merge(&barrier->clock, &warp->clock);
+    clock_merge(&barrier->clock, &warp->clock);
     barrier->threads = threads;
     barrier->arrived |= self;
     barrier->votes += __builtin_popcount(votes);

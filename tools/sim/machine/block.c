@@ -1,5 +1,5 @@
 /* One block: its registers, the order in which its warps take turns, and the watch for endless loops. */
-#include "machine/memory.h"
+#include "machine/async.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -94,6 +94,7 @@ void block_destroy(struct block *block)
         free(block->warps[index].taint);
         free(block->warps[index].copies);
     }
+    async_destroy(block);
     shared_destroy(&block->shared);
     free(block->warps);
     free(block->own_inputs);
@@ -119,6 +120,8 @@ static void start_block(struct block *block, uint64_t index)
         if (block->barriers[id].arrived)
             block->barriers[id] = (struct barrier){0};
     shared_clear(&block->shared);
+    if (block->kernel->is_asynchronous)
+        async_start_block(block);
     memset(block->local_defined, 0, (size_t)launch->threads * block->kernel->local_bytes);
 
     for (struct warp *warp = block->warps; warp < block->warps + launch->warp_count; warp++) {
@@ -174,6 +177,7 @@ static void watch_for_endless_loop(struct block *block, struct loop_watch *watch
         watch->laps_alone = block->launch->workers_advancing ? 0 : watch->laps_alone + 1;
         if (watch->laps_alone < 3)
             return;
+        report_async_deadlock(block);
         const struct warp *warp = &block->warps[__builtin_ctz(block->live_warps)];
         for (const struct warp *other = warp; other < block->warps + block->launch->warp_count; other++)
             if (other->live && !other->waiting_at)
@@ -210,8 +214,10 @@ static void run_round(struct block *block)
             order[place] = (uint8_t)index;
         }
     }
-    if (!count)
+    if (!count) {
+        report_async_deadlock(block);
         report_deadlock(block);
+    }
     for (unsigned i = 0; i < count; i++) {
         struct warp *warp = &block->warps[order[i]];
         warp_run(warp);
@@ -236,4 +242,6 @@ void block_run(struct block *block, uint64_t index)
     }
     if (block->stalled)
         set_stalled(block, false);
+    if (block->async && !block->live_warps)
+        async_end_block(block);
 }

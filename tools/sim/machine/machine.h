@@ -8,7 +8,7 @@
 #include <setjmp.h>
 #include <stdatomic.h>
 
-enum { MAX_WARPS = 32, BARRIERS = 16, MAX_WORKERS = 256 };
+enum { MAX_WARPS = 32, BARRIERS = 16, MBARRIERS = 32, MAX_WORKERS = 256 };
 
 struct launch_request {
     const struct kernel *kernel;
@@ -47,9 +47,11 @@ struct path {
     enum { PATH_READY, PATH_YIELDED, PATH_GATHERING } state;
 };
 
-/* For each warp, the time before which its accesses are ordered before the holder's. */
+/* For each warp, the time before which its accesses are ordered before the holder's. From FENCED on, the same for the
+ * holder's accesses through the async proxy; from COPIED on, for the bulk copies that signal each mbarrier. */
+enum { FENCED = MAX_WARPS, COPIED = FENCED + MAX_WARPS, CLOCK_ENTRIES = COPIED + MBARRIERS };
 struct clock {
-    uint32_t seen[MAX_WARPS];
+    uint32_t seen[CLOCK_ENTRIES];
 };
 
 /* One cp.async that has not been waited for. */
@@ -67,7 +69,8 @@ struct warp {
     lane_mask present, live;
     struct path paths[WARP_SIZE];
     unsigned path_count;
-    const struct instr *waiting_at; /* a barrier, or NULL */
+    int turn;                       /* backward branches left before others run */
+    const struct instr *waiting_at; /* a barrier or setmaxnreg, or NULL */
     struct instr joint_step;        /* stands for a collective that lanes run from different instructions */
 
     struct clock clock;
@@ -110,6 +113,7 @@ struct block {
     uint32_t now;     /* ticks at every synchronisation */
     uint32_t settled; /* the last barrier of the whole block */
     struct shared_memory shared;
+    struct async_block *async; /* NULL unless the kernel is asynchronous */
     uint8_t *local, *local_defined;
     bool has_acquired; /* did a strong global read, and so may have waited for another block */
     bool holds_lock, is_first_worker, stalled;
@@ -142,6 +146,7 @@ void barrier_arrive(struct warp *warp, const struct instr *in, unsigned id, uint
                     lane_mask votes);
 void barriers_notice_exit(struct block *block);
 _Noreturn void report_deadlock(const struct block *block);
+void clock_merge(struct clock *into, const struct clock *from);
 void sync_lanes(struct warp *warp, lane_mask lanes);
 
 /* warp.c: runs until the warp exits, waits at a barrier or has had its turn. */

@@ -3,7 +3,7 @@
  * Each cell remembers its last write and its last reads by two different warps. An access races with one of those
  * unless a barrier lies between them, whatever order the warps happened to run in. A 16-byte chunk is one cell until
  * a narrower access splits it, so vector accesses check one cell a lane. */
-#include "machine/memory.h"
+#include "machine/async.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +18,7 @@ struct chunk {
 /* An access: from the top down its time, step, flags and thread. So later stamps compare greater. */
 typedef uint64_t stamp;
 enum { THREAD_MASK = 1023, SEVERAL_LANES = 1 << 10, STRONG = 1 << 11, IN_FLIGHT = 1 << 12, STEP_SHIFT = 13 };
+enum { BULK_COPY = IN_FLIGHT | SEVERAL_LANES }; /* for good, and with its mbarrier's slot as the thread */
 enum { LANE_MASK = WARP_SIZE - 1, WARP_MASK = THREAD_MASK - LANE_MASK };
 
 struct cell {
@@ -129,7 +130,7 @@ static bool is_ordered(const struct warp *warp, stamp earlier, stamp later)
 {
     uint32_t time = (uint32_t)(earlier >> 32), thread = earlier & THREAD_MASK;
     if (earlier & IN_FLIGHT)
-        return false;
+        return (earlier & BULK_COPY) == BULK_COPY && time < warp->clock.seen[COPIED + thread];
     if (time < warp->block->settled || time < warp->clock.seen[thread / WARP_SIZE] || (earlier & later & STRONG))
         return true;
     if (thread / WARP_SIZE != warp->index)
@@ -150,6 +151,10 @@ static void need_order(const struct warp *warp, const struct access *access, sta
     bool dynamic = address >= block->shared.dynamic_start;
     uint32_t offset = address - (dynamic ? block->shared.dynamic_start : SHARED_START);
     struct coordinates other = thread_name(block, earlier & THREAD_MASK);
+    if ((earlier & BULK_COPY) == BULK_COPY)
+        fault(warp, access->in, lane, CUDA_ERROR_LAUNCH_FAILED,
+              "shared race: %s %s offset %u before waiting on the mbarrier of the bulk copy of line %u", verb,
+              dynamic ? "dynamic" : "static", offset, line);
     if (earlier & IN_FLIGHT)
         fault(warp, access->in, lane, CUDA_ERROR_LAUNCH_FAILED,
               "shared race: %s %s offset %u before thread %s has waited for its cp.async of line %u", verb,
@@ -260,6 +265,8 @@ INLINE void write_lanes(struct warp *warp, struct access *access, unsigned size)
 VECTORISED void shared_write(struct warp *warp, struct access *access)
 {
     check_bounds(warp, access, "writes");
+    if (warp->block->async)
+        async_check_write(warp, access);
     if (warp->block->launch->request.count_traffic)
         count_shared(warp->block, access);
     WITH_CONSTANT_SIZE(access->size, write_lanes, warp, access)
@@ -277,5 +284,82 @@ void shared_land(struct warp *warp, const struct async_copy *copy, lane_mask lan
             if (cell->write & IN_FLIGHT)
                 cell->write = now | ((uint32_t)cell->write & ~(uint32_t)IN_FLIGHT);
         }
+    }
+}
+
+/* Checks the bounds of all chunks, as if each were a lane's. */
+INLINE void begin_bulk(const struct warp *warp, const struct bulk_access *bulk, struct access *access, const char *verb)
+{
+    access_begin(access, bulk->in, (lane_mask)low_bits(bulk->count), CHUNK);
+    access->by_warp = true;
+    FOR_ALL_LANES ()
+        access->address[lane] = bulk->address[lane];
+    check_bounds(warp, access, verb);
+}
+
+static void need_visible_to_async_proxy(const struct warp *warp, const struct access *access, stamp write, stamp mine)
+{
+    if (!write)
+        return;
+    need_order(warp, access, write, mine, "wrote", "reads");
+    const struct kernel *kernel = warp->block->kernel;
+    const struct instr *writer = &kernel->code[(uint32_t)write >> STEP_SHIFT];
+    if ((write & IN_FLIGHT) || write >> 32 < warp->clock.seen[FENCED + (write & THREAD_MASK) / WARP_SIZE] ||
+        (writer->counter == KILN_SIM_ASYNC_COPY && (kernel->tolerances & ALLOW_UNFENCED_ASYNC)))
+        return;
+    fault(warp, access->in, mine & LANE_MASK, CUDA_ERROR_LAUNCH_FAILED,
+          "reads what line %u wrote to shared memory with no fence.proxy.async between", writer->line);
+}
+
+/* The queue's latest read becomes the chunks' last reader. */
+VECTORISED void shared_read_bulk(struct warp *warp, struct bulk_access *bulk, const struct read_queue *queue)
+{
+    const struct shared_memory shared = warp->block->shared;
+    struct access access;
+    begin_bulk(warp, bulk, &access, "reads");
+    access.by_warp = false;
+    const stamp mine = stamp_now(warp, &access) | bulk->lane;
+    stamp checked = 0;
+    for (unsigned i = 0; i < bulk->count; i++) {
+        uint32_t address = bulk->address[i];
+        const struct chunk *chunk = chunk_for(&shared, address, CHUNK);
+        for (unsigned at = 0; at < CHUNK; at += chunk->grain) {
+            stamp write = cell_at(&shared, address + at)->write;
+            if (write != checked) {
+                access.address[bulk->lane] = address + at;
+                need_visible_to_async_proxy(warp, &access, checked = write, mine);
+            }
+        }
+        queue->last_reader[address / CHUNK] = queue->count;
+        bulk->junk[i] = chunk->junk;
+        memcpy(bulk->bytes + i * CHUNK, shared.data + address, CHUNK);
+    }
+}
+
+VECTORISED void shared_write_bulk(struct warp *warp, const struct bulk_access *bulk, unsigned mbarrier_slot)
+{
+    const struct shared_memory shared = warp->block->shared;
+    struct access access;
+    begin_bulk(warp, bulk, &access, "writes");
+    async_check_write(warp, &access);
+    access.by_warp = false;
+    const stamp mine = stamp_now(warp, &access) | bulk->lane;
+    stamp checked = 0;
+    for (unsigned i = 0; i < bulk->count; i++) {
+        uint32_t address = bulk->address[i];
+        struct chunk *chunk = chunk_for(&shared, address, CHUNK);
+        access.address[bulk->lane] = address;
+        for (unsigned at = 0; at < CHUNK; at += chunk->grain) {
+            const struct cell *cell = cell_at(&shared, address + at);
+            if (cell->read) {
+                need_order(warp, &access, cell->read, mine, "read", "refills");
+                need_order(warp, &access, cell->other_read, mine, "read", "refills");
+            }
+            if (cell->write != checked)
+                need_order(warp, &access, checked = cell->write, mine, "wrote", "refills");
+        }
+        *cell_at(&shared, address) = (struct cell){.write = (mine & ~(stamp)THREAD_MASK) | BULK_COPY | mbarrier_slot};
+        *chunk = (struct chunk){.junk = bulk->junk[i], .grain = CHUNK};
+        memcpy(shared.data + address, bulk->bytes + i * CHUNK, CHUNK);
     }
 }

@@ -142,7 +142,7 @@ static lane_mask drop_unknown_lanes(struct warp *warp, const struct instr *in, l
 }
 
 /* Runs lanes from a step until they part, wait, exit or catch up with the path at `meeting`. */
-VECTORISED static void run_path(struct warp *warp, uint32_t step, lane_mask lanes, uint32_t meeting, int *turn)
+VECTORISED static void run_path(struct warp *warp, uint32_t step, lane_mask lanes, uint32_t meeting)
 {
     const struct instr *code = warp->block->kernel->code;
     struct row *rows = warp->rows;
@@ -180,7 +180,7 @@ VECTORISED static void run_path(struct warp *warp, uint32_t step, lane_mask lane
 
         add_path(warp, step, lanes & ~active, PATH_READY);
         if (in->step == STEP_BRANCH) {
-            bool tired = in->target < step && --*turn < 0;
+            bool tired = in->target < step && --warp->turn < 0;
             if (active != lanes || tired) {
                 add_path(warp, in->target, active, tired ? PATH_YIELDED : PATH_READY);
                 return;
@@ -211,7 +211,7 @@ VECTORISED static void run_path(struct warp *warp, uint32_t step, lane_mask lane
 
 void warp_run(struct warp *warp)
 {
-    int turn = TURN;
+    warp->turn = TURN;
     while (warp->live && !warp->waiting_at) {
         struct path *next = NULL;
         for (struct path *path = warp->paths; path < warp->paths + warp->path_count; path++)
@@ -229,6 +229,6 @@ void warp_run(struct warp *warp)
         for (const struct path *path = warp->paths; path < warp->paths + warp->path_count; path++)
             if (path->step > chosen.step)
                 meeting = MIN(meeting, path->step);
-        run_path(warp, chosen.step, chosen.lanes, meeting, &turn);
+        run_path(warp, chosen.step, chosen.lanes, meeting);
     }
 }

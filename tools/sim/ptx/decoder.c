@@ -197,7 +197,9 @@ static void read_signature(struct decoder *d)
             d->kernel->max_threads = shape[0] * shape[1] * shape[2];
         } else if (accept(lexer, ".reqntid")) {
             read_block_shape(lexer, d->kernel->required_block);
-        } else if (accept(lexer, ".minnctapersm") || accept(lexer, ".maxnctapersm") || accept(lexer, ".maxnreg")) {
+        } else if (accept(lexer, ".maxnreg")) {
+            d->kernel->registers = expect_count(lexer, UINT16_MAX);
+        } else if (accept(lexer, ".minnctapersm") || accept(lexer, ".maxnctapersm")) {
             expect_count(lexer, UINT32_MAX);
         } else if (accept(lexer, ".pragma")) {
             skip_past(lexer, ";");
@@ -231,6 +233,9 @@ static bool read_entry(struct decoder *d, const struct routine *entry)
     }
     start_statement(d);
     emit(d, (struct instr){.step = STEP_EXIT});
+    guard_wgmma_registers(d);
+    if (d->kernel->code_count > MAX_STEPS)
+        syntax_error(&d->lexer, "a kernel holds at most %d instructions", MAX_STEPS);
     d->kernel->dynamic_start = dynamic_start(d);
     return true;
 }
@@ -248,6 +253,7 @@ struct kernel *kernel_decode(const struct program *program, const struct routine
     free(d.symbols);
     free(d.register_rows);
     free(d.jumps);
+    free(d.uses);
     if (decoded)
         return kernel;
     kernel_free(kernel);

@@ -26,6 +26,12 @@ struct pending_jump {
     uint32_t step;
 };
 
+/* A step that names a register. */
+struct register_use {
+    uint32_t step;
+    row_id row;
+};
+
 enum { BUCKETS = 1024, MAX_MODIFIERS = 16 };
 
 struct decoder {
@@ -37,7 +43,8 @@ struct decoder {
     struct symbol *symbols;
     row_id *register_rows;
     struct pending_jump *jumps;
-    uint32_t symbol_count, register_count, jump_count;
+    struct register_use *uses; /* only for sm_90a */
+    uint32_t symbol_count, register_count, jump_count, use_count;
     uint32_t buckets[BUCKETS];
     uint32_t recent_inputs[BUCKETS]; /* a cache of indices into kernel.inputs */
     uint32_t dynamic_alignment;
@@ -108,6 +115,9 @@ void emit_jump(struct decoder *d, struct word label);
 void add_to_list(struct decoder *d, struct value value, enum type type);
 void inline_routine(struct decoder *d, const struct routine *routine, const struct symbol *arguments, unsigned count);
 #define RETURN_LABEL ((struct word){"(return)", 8})
+
+/* isa/warpgroup.c: puts a check before every other use of a register of a wgmma. */
+void guard_wgmma_registers(struct decoder *d);
 
 /* isa/instructions.c */
 void decode_instruction(struct decoder *d);

@@ -79,7 +79,8 @@ enum flag {
     FLAG_NONCOHERENT = 1 << 9, /* ld.global.nc */
     FLAG_ALIGNED = 1 << 10,    /* all lanes must run this very instruction */
     FLAG_WHOLE_WARP = 1 << 11, /* and none may be missing */
-    FLAG_TRANSPOSE = 1 << 12
+    FLAG_TRANSPOSE = 1 << 12,
+    FLAG_RELAXED = 1 << 13 /* an mbarrier operation that orders nothing */
 };
 
 struct instr;
@@ -154,6 +155,8 @@ struct kernel {
     uint32_t param_bytes, local_bytes;
     uint32_t static_shared;     /* bytes from SHARED_START */
     uint32_t dynamic_start;     /* a shared address */
+    uint32_t registers;         /* a thread at entry: from the cubin or .maxnreg, or zero */
+    bool is_asynchronous;       /* uses anything in machine/async.h */
     uint32_t max_threads;       /* .maxntid, or zero */
     uint32_t required_block[3]; /* .reqntid, or zeros */
 };

@@ -123,6 +123,8 @@ struct value register_value(struct decoder *d, const struct symbol *symbol, unsi
     row_id *row = &d->register_rows[symbol->first_register + index_in_range];
     if (*row == ROW_ZERO)
         *row = new_rows(d, symbol->bits == 64 ? 2 : 1);
+    if (d->program->sm == 90 && d->program->sm_suffix == 'a')
+        APPEND(d->uses, d->use_count, ((struct register_use){d->kernel->code_count, *row}));
     return (struct value){*row, symbol->bits == 64 ? *row + 1 : ROW_ZERO};
 }
 
