@@ -2,6 +2,7 @@
 local Tile = require("lib.gemm.tile")
 local asm = require("lib.asm")
 local core = require("lib.gemm.core")
+local hopper = require("lib.gemm.hopper")
 local loaders = require("lib.gemm.loaders")
 local plain = require("lib.gemm.plain")
 local plain_variants = require("lib.gemm.plain_variants")
@@ -59,6 +60,6 @@ kiln.operation {
         return variant(cell, name, shape)
       end
     )
-    return asm.joined(tuned, { variant(cell, "general", shapes.GENERAL) })
+    return asm.joined(hopper(cell, true), tuned, { variant(cell, "general", shapes.GENERAL) })
   end,
 }

@@ -123,6 +123,8 @@ static void run_variants(struct hearing *h)
     static const int split_counts[] = {1, 2, 7};
     run_variant(h, NULL, 0);
     for (const struct variant *variant = h->variants; variant < h->variants + h->variant_count; variant++) {
+        if (h->t->family && strncmp(variant->name, h->t->family, strlen(h->t->family)) != 0)
+            continue;
         size_t runs = variant->refused ? 0 : variant->can_split ? COUNT(split_counts) : 1;
         for (size_t i = 0; i < runs; i++)
             run_variant(h, variant->name, split_counts[i]);

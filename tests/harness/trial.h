@@ -55,7 +55,8 @@ struct trial {
     enum placement placement;
     int odd_one;
     enum variants variants;
-    bool twice; /* run again, and require the same bits */
+    const char *family; /* if set, only variants whose names start with it are forced */
+    bool twice;         /* run again, and require the same bits */
 
     uint64_t random;
     struct tensor tensors[MAX_TENSORS], *y;

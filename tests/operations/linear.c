@@ -32,6 +32,15 @@ static void linear_is_right_across_whole_and_ragged_tiles(void **state)
     check(t, make_linear(t, 1100, 8, 264, BIAS));
 }
 
+/* More tiles than an H100 has multiprocessors, each with other biases, and rows of y that are misaligned. */
+static void linear_is_right_when_a_block_takes_several_tiles(void **state)
+{
+    struct trial *t = *state;
+    t->family = "wgmma";
+    draw_precision(t, "linear", F16 | BF16);
+    check(t, make_linear(t, 5, 8, 133 * 256 + 3, EVERY_TENSOR));
+}
+
 static void linear_is_right_for_a_few_rows(void **state)
 {
     struct trial *t = *state;
@@ -104,7 +113,8 @@ static void linear_reaches_rows_past_4_gib(void **state)
 }
 
 SUITE(linear, ON_EVERY_TARGET, TEST(linear_is_right_across_whole_and_ragged_tiles),
-      TEST(linear_is_right_for_a_few_rows), TEST(linear_is_right_for_random_shapes_pitches_and_alignments),
-      TEST(linear_fuses_every_activation), TEST(linear_copes_with_one_misaligned_operand),
-      TEST(linear_takes_the_smallest_problems), TEST(linear_keeps_a_nan_in_its_row),
-      TEST(linear_keeps_long_16_bit_sums_in_f32_and_repeats_their_bits), TEST(linear_reaches_rows_past_4_gib))
+      TEST(linear_is_right_when_a_block_takes_several_tiles), TEST(linear_is_right_for_a_few_rows),
+      TEST(linear_is_right_for_random_shapes_pitches_and_alignments), TEST(linear_fuses_every_activation),
+      TEST(linear_copes_with_one_misaligned_operand), TEST(linear_takes_the_smallest_problems),
+      TEST(linear_keeps_a_nan_in_its_row), TEST(linear_keeps_long_16_bit_sums_in_f32_and_repeats_their_bits),
+      TEST(linear_reaches_rows_past_4_gib))

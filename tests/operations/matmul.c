@@ -43,6 +43,22 @@ static void matmul_is_right_across_ragged_tiles_and_long_sums(void **state)
         }
 }
 
+/* Hopper's ring has 4 or 6 stages of 64. It wraps within a tile, then between the tiles of one block. */
+static void matmul_is_right_when_a_ring_of_stages_wraps(void **state)
+{
+    struct trial *t = *state;
+    if (sm_of(settings.target) != 90)
+        skip_test();
+    t->family = "wgmma";
+    t->placement = ALIGNED_GAPS;
+    for (int transpose_b = 0; transpose_b < 2; transpose_b++) {
+        while (next_precision(t, F16 | BF16))
+            check(t, transpose_b, 2, 131, 264, 392);
+        draw_precision(t, "matmul", F16 | BF16);
+        check(t, transpose_b, 134, 3, 24, 200);
+    }
+}
+
 static void matmul_is_right_for_random_shapes_pitches_and_alignments(void **state)
 {
     struct trial *t = *state;
@@ -68,5 +84,5 @@ static void matmul_copes_with_one_misaligned_or_far_operand(void **state)
 }
 
 SUITE(matmul, ON_EVERY_TARGET, TEST(matmul_is_right_across_ragged_tiles_and_long_sums),
-      TEST(matmul_is_right_for_random_shapes_pitches_and_alignments),
+      TEST(matmul_is_right_when_a_ring_of_stages_wraps), TEST(matmul_is_right_for_random_shapes_pitches_and_alignments),
       TEST(matmul_copes_with_one_misaligned_or_far_operand))
