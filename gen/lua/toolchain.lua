@@ -33,7 +33,14 @@ local function candidate_paths(given)
     paths[#paths + 1] = folder .. "/ptxas"
   end
   paths[#paths + 1] = (os.getenv("CUDA_HOME") or "/usr/local/cuda") .. "/bin/ptxas"
-  return lists.filter(paths, host.real_path)
+  local seen = {}
+  return lists.filter(paths, function(path)
+    local real = host.real_path(path)
+    if real and not seen[real] then
+      seen[real] = true
+      return true
+    end
+  end)
 end
 
 ---@param path string
