@@ -1,5 +1,6 @@
 /* The kiln program, run as a user runs it. */
 #include <fcntl.h>
+#include <jansson.h>
 #include <limits.h>
 #include <math.h>
 #include <spawn.h>
@@ -19,7 +20,7 @@ static char folder[PATH_MAX], said[16384];
 
 static void remove_folder(void)
 {
-    static const char *const names[] = {"in.safetensors", "out.safetensors", "said.txt", "used.lua"};
+    static const char *const names[] = {"in.safetensors", "out.safetensors", "said.txt", "used.lua", "layers.txt"};
     for (size_t i = 0; i < COUNT(names); i++)
         remove(names[i]);
     rmdir(folder);
@@ -247,6 +248,10 @@ static void a_wrong_command_line_is_refused_by_name(void **state)
         {"run . -o out.safetensors", ".: not a regular file"},
         {"info --gpu --sim sm_87", "--gpu cannot go with --sim"},
         {"explain --splits 2 linear", "--splits needs --variant"},
+        {"info --json", "only bench and explain take --json"},
+        {"bench", "bench needs one file that lists layers"},
+        {"bench absent.txt", "cannot read absent.txt: No such file or directory"},
+        {"bench --variant general layers.txt", "bench takes no --variant"},
         {"explain linear x=2,3", "linear needs the shape of w, as in w=2,3"},
         {"explain softmax x=-1", "x has shape [-1], but no extent may be negative"},
         {"explain softmax x=4294967296,4294967296", "which is too large"},
@@ -294,6 +299,76 @@ static void explain_weighs_the_variants_for_shapes_that_no_device_could_hold(voi
     expect(0, 0, "\"gelu\"");
 }
 
+/* The value at a path such as "steps 0 splits", in the last line that the tool printed. */
+static const char *answered(const char *path)
+{
+    static char found[128];
+    const char *line = memrchr(said, '\n', strlen(said) - 1);
+    json_t *answer = json_loads(line ? line : said, 0, NULL), *at = answer;
+    char text[128], *keys[MAX_WORDS];
+    snprintf(text, sizeof text, "%s", path);
+    for (int i = 0, count = split(text, keys); i < count; i++)
+        at = json_is_array(at) ? json_array_get(at, strtoul(keys[i], NULL, 10)) : json_object_get(at, keys[i]);
+    found[at ? json_dumpb(at, found, sizeof found - 1, JSON_ENCODE_ANY) % sizeof found : 0] = '\0';
+    json_decref(answer);
+    return found;
+}
+
+static void explain_answers_in_json(void **state)
+{
+    (void)state;
+    require_cell("linear", "f16", "none");
+    expect(kiln("explain %s --json linear x=32,256 w=128,256 dtype=f16 --variant general --splits 2", device()), 0, "");
+    assert_string_equal(answered("tensors y shape"), "[32, 128]");
+    assert_string_equal(answered("tensors w bytes"), "65536");
+    assert_string_equal(answered("steps 0 variant"), "\"general\"");
+    assert_string_equal(answered("steps 0 splits"), "2");
+}
+
+static void write_layers(const char *text)
+{
+    enter_folder();
+    FILE *file = fopen("layers.txt", "w");
+    assert_non_null(file);
+    fputs(text, file);
+    assert_int_equal(fclose(file), 0);
+}
+
+static void bench_tries_each_variant_and_shows_only_the_times_of_a_gpu(void **state)
+{
+    (void)state;
+    require_cell("linear", "f16", "none");
+    write_layers("# A comment\n\nsmall linear dtype=f16 x=2,129 w=8,129 bias offset=1 # and another\n");
+    expect(kiln("bench %s --rehearse layers.txt", device()), 0, "\nsmall ");
+    expect(kiln("bench %s --rehearse --json layers.txt", device()), 0, "\"variant\": \"general\", \"splits\": 2");
+    assert_string_equal(answered("seconds"), "null");
+    assert_string_equal(answered("first_call_seconds"), "null");
+    assert_string_equal(answered("variants 0 seconds"), "null");
+    assert_null(strstr(said, "\"128x128\"")); /* it needs aligned rows */
+    if (settings.gpu) {
+        expect(kiln("bench --json layers.txt"), 0, "");
+        assert_true(strtod(answered("seconds"), NULL) > 0);
+    } else {
+        expect(kiln("bench %s layers.txt", device()), BAD_INPUT, "bench needs a GPU");
+        expect(kiln("bench %s --profile layers.txt", device()), 0, "sectors");
+    }
+}
+
+static void bench_refuses_a_bad_list_by_its_line(void **state)
+{
+    static const char *const cases[][2] = {
+        {"# nothing\n", "layers.txt lists no layers"},
+        {"\nalone\n", "layers.txt:2: a layer needs a name, then an operation"},
+        {"good softmax x=2,3\nbad linear x=2,3", "layers.txt:2: linear needs the shape of w"},
+        {"empty softmax x=0,3\n", "layers.txt:1: the result is empty"},
+    };
+    (void)state;
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        write_layers(cases[i][0]);
+        expect(kiln("bench %s --rehearse layers.txt", device()), BAD_INPUT, cases[i][1]);
+    }
+}
+
 static void info_names_the_target_that_the_device_loads(void **state)
 {
     (void)state;
@@ -305,5 +380,6 @@ static void info_names_the_target_that_the_device_loads(void **state)
 SUITE(tool, WITHOUT_A_DEVICE, TEST(run_computes_every_operation_packed_and_displaced),
       TEST(run_refuses_bad_input_by_name_and_writes_nothing), TEST(a_wrong_command_line_is_refused_by_name),
       TEST(a_refused_run_leaves_an_earlier_output_as_it_was), TEST(run_says_which_device_it_picked_and_can_profile),
-      TEST(explain_weighs_the_variants_for_shapes_that_no_device_could_hold),
+      TEST(explain_weighs_the_variants_for_shapes_that_no_device_could_hold), TEST(explain_answers_in_json),
+      TEST(bench_tries_each_variant_and_shows_only_the_times_of_a_gpu), TEST(bench_refuses_a_bad_list_by_its_line),
       TEST(info_names_the_target_that_the_device_loads))

@@ -9,7 +9,7 @@ enum { EXIT_BAD_INPUT = 2 }; /* EXIT_FAILURE is for a fault of the machine or of
 
 struct options {
     const char *simulate; /* a model's name or sm_NN */
-    bool gpu, profile;
+    bool gpu, profile, json, rehearse;
     const char *output, *record, *variant;
     int splits;
     char *const *words; /* the arguments after the command that are not options */
@@ -18,6 +18,7 @@ struct options {
 
 int command_run(const struct options *options);
 int command_explain(const struct options *options);
+int command_bench(const struct options *options);
 int command_info(const struct options *options);
 
 /* These print to standard error and return an exit status; check_status does nothing for KILN_OK. */

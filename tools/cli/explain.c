@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "commands.h"
+#include "json.h"
 
 static void print_step(int number, const kiln_candidate *step)
 {
@@ -41,6 +42,12 @@ static int explain_on(kiln_context *ctx, const char *device_name, struct problem
     int result = prepare_problem(ctx, p, options, &plan);
     if (result)
         return result;
+    if (options->json) {
+        json_t *answer = plan_as_json(p, plan);
+        result = print_json(answer);
+        json_decref(answer);
+        return result ? result : record_manifest(ctx, options);
+    }
     const kiln_device *device = kiln_get_device(ctx);
     printf("%s on %s (%d multiprocessors, target %s)\n", p->operation, device_name, device->sm_count, device->target);
     if (plan->step_count == 0)

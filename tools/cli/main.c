@@ -11,10 +11,12 @@ static const char usage[] =
     "Usage: kiln run [OPTIONS] IN.safetensors -o OUT.safetensors [KEY=VALUE ...]\n"
     "       kiln explain [OPTIONS] IN.safetensors [KEY=VALUE ...]\n"
     "       kiln explain [OPTIONS] OPERATION [TENSOR=SHAPE ...] [TENSOR ...] [KEY=VALUE ...]\n"
+    "       kiln bench [OPTIONS] LAYERS.txt\n"
     "       kiln info [--sim DEVICE]\n"
     "\n"
     "  run       Run one operation on a file's tensors and write the result, y\n"
     "  explain   Show the kernel that a problem gets, and why the others are passed over\n"
+    "  bench     Time a list of layers on the GPU, each with every variant that applies\n"
     "  info      Show what the bundle holds, and what this machine's GPU would load\n"
     "\n"
     "Options:\n"
@@ -24,6 +26,8 @@ static const char usage[] =
     "  --variant NAME     Use this kernel variant instead of the one that the cost rule picks\n"
     "  --splits N         With --variant: divide its sums into at most N parts\n"
     "  --record FILE      Write a manifest of just the kernels that the problem uses\n"
+    "  --json             Let explain and bench print JSON\n"
+    "  --rehearse         Let bench take every step once and show no times, as the simulator needs\n"
     "  -o, --output FILE  Where run writes y\n"
     "  -h, --help         Show this text\n"
     "  --version          Show the version\n"
@@ -65,20 +69,25 @@ int check_status(const kiln_context *ctx, kiln_status status)
 
 static int dispatch(const char *command, const struct options *options)
 {
-    bool runs = strcmp(command, "run") == 0;
+    bool runs = strcmp(command, "run") == 0, explains = strcmp(command, "explain") == 0;
+    bool benches = strcmp(command, "bench") == 0;
     if (options->gpu && (options->simulate || options->profile))
         return complain(EXIT_BAD_INPUT, "--gpu cannot go with --sim or --profile, which need the simulator");
     if (options->splits && !options->variant)
         return complain(EXIT_BAD_INPUT, "--splits needs --variant");
-    if (!runs && (options->output || options->profile))
-        return complain(EXIT_BAD_INPUT, "only run takes -o and --profile");
+    if (!runs && (options->output || (options->profile && !benches)))
+        return complain(EXIT_BAD_INPUT, "only run takes -o, and only run and bench take --profile");
+    if (!benches && (options->rehearse || (options->json && !explains)))
+        return complain(EXIT_BAD_INPUT, "only bench takes --rehearse, and only bench and explain take --json");
     if (runs)
         return command_run(options);
-    if (strcmp(command, "explain") == 0)
+    if (explains)
         return command_explain(options);
+    if (benches)
+        return command_bench(options);
     if (strcmp(command, "info") == 0)
         return command_info(options);
-    return complain(EXIT_BAD_INPUT, "there is no command '%s'; there are run, explain and info", command);
+    return complain(EXIT_BAD_INPUT, "there is no command '%s'; there are run, explain, bench and info", command);
 }
 
 static bool parse_splits(const char *text, int *splits)
@@ -96,7 +105,8 @@ int main(int argc, char **argv)
         {"profile", no_argument, NULL, 'p'},      {"variant", required_argument, NULL, 'v'},
         {"splits", required_argument, NULL, 'k'}, {"record", required_argument, NULL, 'r'},
         {"output", required_argument, NULL, 'o'}, {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},      {NULL, 0, NULL, 0},
+        {"version", no_argument, NULL, 'V'},      {"json", no_argument, NULL, 'j'},
+        {"rehearse", no_argument, NULL, 'e'},     {NULL, 0, NULL, 0},
     };
     struct options options = {0};
     for (int option; (option = getopt_long(argc, argv, "o:h", long_options, NULL)) != -1;) {
@@ -104,6 +114,8 @@ int main(int argc, char **argv)
         case 'g': options.gpu = true; break;
         case 's': options.simulate = optarg; break;
         case 'p': options.profile = true; break;
+        case 'j': options.json = true; break;
+        case 'e': options.rehearse = true; break;
         case 'v': options.variant = optarg; break;
         case 'r': options.record = optarg; break;
         case 'o': options.output = optarg; break;
@@ -117,7 +129,7 @@ int main(int argc, char **argv)
         }
     }
     if (optind == argc)
-        return complain(EXIT_BAD_INPUT, "needs a command: run, explain or info; see kiln --help");
+        return complain(EXIT_BAD_INPUT, "needs a command: run, explain, bench or info; see kiln --help");
     options.words = argv + optind + 1;
     options.word_count = argc - optind - 1;
     return dispatch(argv[optind], &options);

@@ -71,6 +71,7 @@ static struct binding *bind(struct problem *p, const char *name, kiln_operand *o
         .columns = from_end(&shape, 1),
         .takes_gap = strcmp(name, "x") == 0 || strcmp(name, "residual") == 0 || strcmp(name, "y") == 0,
     };
+    snprintf(binding->name, sizeof binding->name, "%s", name);
     return binding;
 }
 

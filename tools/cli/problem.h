@@ -16,6 +16,7 @@ struct shape {
 
 /* A tensor that the descriptor uses, and how it is to lie on the device. */
 struct binding {
+    char name[KEY_SIZE];
     struct shape shape;
     const void *values;    /* packed; NULL for a fresh output, or if only shapes were given */
     kiln_operand *operand; /* inside the descriptor */
