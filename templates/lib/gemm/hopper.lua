@@ -247,7 +247,7 @@ end
 
 ---@param cell Cell
 ---@param b_is_transposed boolean w is stored [k][n]
----@return Variant[] none, unless the cell is 16-bit on a target with wgmma
+---@return Variant[] # none unless the cell is 16-bit on a target with wgmma
 return function(cell, b_is_transposed)
   if not cell.target.rates.wgmma or cell.precision.bytes ~= 2 then
     return {}

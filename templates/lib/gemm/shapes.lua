@@ -39,7 +39,7 @@ function shapes.named(cell, name)
   elseif name == "224x64" and not cell.target.cp_async then
     return nil -- its copies would not fit the registers
   elseif name == "128x256" and (cell.target.shared_per_sm < 128 * 1024 or cell.target.rates.wgmma) then
-    return nil
+    return nil -- it would not fit, or wgmma does its work
   end
   return (precision.bytes == 2 or FMA[name]) and TENSOR[name] or nil
 end
