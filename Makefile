@@ -6,6 +6,7 @@
 # make install PREFIX=DIR  install the programs, libraries and simulator; docs/shipping.md has the other ways
 # make lint                check layout, lint and types
 # make gpu-kit             pack the tests for a machine that has a GPU and nothing else
+# make bench               print what can be measured of the kernels without a GPU; see docs/performance.md
 # make bench-sim           time the simulator
 # make clean
 #
@@ -126,6 +127,7 @@ clean:
 
 include tests/tests.mk
 include examples/examples.mk
+include tools/bench/bench.mk
 include tools/gpu-kit/gpu-kit.mk
 include tests/faults/faults.mk
 include tests/fuzz/fuzz.mk
