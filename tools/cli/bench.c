@@ -84,7 +84,6 @@ static void print_row(const json_t *report)
     print_figure(number_in(report, "scratch_bytes") / 1e3, 0);
     print_figure(number_in(report, "resident_bytes") / 1e6, 1);
     putchar('\n');
-    fflush(stdout);
 }
 
 static int publish(const json_t *report, void (*print)(const json_t *report), const struct options *options)
@@ -92,6 +91,7 @@ static int publish(const json_t *report, void (*print)(const json_t *report), co
     if (options->json || !report)
         return print_json(report);
     print(report);
+    fflush(stdout);
     return EXIT_SUCCESS;
 }
 

@@ -1,4 +1,4 @@
-# `make gpu-kit TARGETS=sm_90` packs the tests, and the libraries that they need beyond libc, into one folder.
+# `make gpu-kit TARGETS=sm_90` packs the tests, the benchmark and their libraries beyond libc into one folder.
 
 GPU_KIT := $(BUILD)/gpu-kit
 KIT_PROGRAMS := $(KILN) $(TESTS) $(STUB_DRIVER) $(BUILD)/tests/witness
@@ -6,11 +6,12 @@ KIT_MEGABYTES := 50
 
 .PHONY: gpu-kit gpu-kit-rehearsal
 gpu-kit: $(KIT_PROGRAMS)
-	@rm -rf $(GPU_KIT) && mkdir -p $(addprefix $(GPU_KIT)/,bin lib tests)
+	@rm -rf $(GPU_KIT) && mkdir -p $(addprefix $(GPU_KIT)/,bench bin lib tests)
 	@$(foreach program,$^,install -s $(program) $(program:$(BUILD)/%=$(GPU_KIT)/%) &&) true
 	@ldd $^ | awk '$$2 == "=>" && $$1 !~ /^lib(c|m|dl|pthread|rt)\.so/ { print $$3 }' | sort -u | \
 	    xargs cp --target-directory=$(GPU_KIT)/lib
 	@cp -r tests/witness/cases $(GPU_KIT)/witnesses
+	@cp $(addprefix tools/bench/,layers.txt rehearsal.txt versus.py pytorch_layers.py markdown.py) $(GPU_KIT)/bench
 	@sed 's/^complete=$$/complete=$(filter --complete,$(TEST_OPTIONS))/' tools/gpu-kit/run > $(GPU_KIT)/run
 	@chmod +x $(GPU_KIT)/run
 	@size=$$(du -sm $(GPU_KIT) | cut -f1); echo "$(GPU_KIT): $$size MB. Copy it to the GPU machine and start ./run"; \
