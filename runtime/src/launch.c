@@ -79,7 +79,7 @@ static bool find_scratch(kiln_call *call, size_t bytes, char **scratch)
     }
     if ((!ctx->scratch || ctx->scratch->bytes < bytes) && !grow_scratch(call, bytes))
         return false;
-    *scratch = (char *)(uintptr_t)ctx->scratch->address;
+    *scratch = (char *)(uintptr_t)call->ctx->scratch->address;
     return true;
 }
 

@@ -103,12 +103,12 @@ static void run_blocks(struct giant *g, uint64_t first, uint64_t last)
 }
 
 /* Whether the last `span` blocks of each step write the very last element, and nothing wrong before it. */
-static bool ends_right(struct giant *g, const int64_t *blocks, int steps, int64_t span)
+static bool ends_right(struct giant *g, const int64_t blocks[2], int64_t span)
 {
     kiln_context *ctx = g->t->ctx;
     kiln_operand y = *g->end.parts[0].operand;
     uint16_t got[MOST_ELEMENTS];
-    for (int step = 0; step < steps; step++) {
+    for (int step = blocks[0] == blocks[1]; step < 2; step++) {
         assert_ok(ctx, kiln_upload(ctx, y, memset(got, 0xff, y.bytes), y.bytes));
         run_blocks(g, blocks[step] > span ? blocks[step] - span : 0, blocks[step] - 1);
     }
@@ -135,6 +135,7 @@ static void check_variant(struct giant *g, const char *variant, int power)
         return;
     }
     int steps = plan->step_count;
+    assert_in_range(steps, 1, 2);
     const int64_t blocks[] = {plan->steps[0]->blocks, plan->steps[steps - 1]->blocks};
     if (is_simulated() && is_persistent(&plan->steps[steps - 1]->kernel))
         return;
@@ -143,7 +144,7 @@ static void check_variant(struct giant *g, const char *variant, int power)
         return;
     assert_ok(ctx, kiln_set_scratch(ctx, g->scratch.data, g->scratch.bytes));
 
-    for (int64_t span = 1; !ends_right(g, blocks, steps, span); span *= 2)
+    for (int64_t span = 1; !ends_right(g, blocks, span); span *= 2)
         if (span == MOST_BLOCKS)
             fail_because("%s past 2^%d elements is wrong at its far end with the variant %s", g->whole.name, power,
                          variant);

@@ -207,6 +207,23 @@ static void a_driver_from_before_context_ids_does_everything(void **state)
     assert_int_equal(live_objects(), 0);
 }
 
+static void a_driver_without_tensor_maps_is_refused_only_the_kernels_that_need_them(void **state)
+{
+    (void)state;
+    restart_simulator("sm_90");
+    hidden_symbol = "cuTensorMapEncodeTiled";
+    struct job job = new_job(shim_options(), 0);
+    if (open_handle(&job) != KILN_OK || kiln_force_variant(job.ctx, "wgmma_128x128", 0) != KILN_OK) {
+        close_handle(&job);
+        skip_test();
+    }
+    TAKE_STEPS(&job, allocate, upload);
+    assert_refused(job.ctx, run(&job), KILN_DRIVER_TOO_OLD,
+                   "kiln_linear: the driver lacks cuTensorMapEncodeTiled; update it to CUDA 12");
+    assert_ok(job.ctx, kiln_force_variant(job.ctx, "general", 0));
+    TAKE_STEPS(&job, run, check, free_operands, close_handle);
+}
+
 static void a_drivers_error_gets_a_status_and_advice(void **state)
 {
     static const struct {
@@ -269,5 +286,7 @@ SUITE(installations, WITHOUT_A_DEVICE, TEST(a_flipped_bit_in_an_image_never_reac
       TEST(kernels_that_want_more_arguments_than_the_runtime_knows_are_refused),
       TEST(a_device_gets_the_newest_target_that_its_driver_takes),
       TEST(a_driver_that_lacks_a_function_is_refused_by_its_name),
-      TEST(a_driver_from_before_context_ids_does_everything), TEST(a_drivers_error_gets_a_status_and_advice),
+      TEST(a_driver_from_before_context_ids_does_everything),
+      TEST(a_driver_without_tensor_maps_is_refused_only_the_kernels_that_need_them),
+      TEST(a_drivers_error_gets_a_status_and_advice),
       TEST(a_nearly_full_device_gives_just_the_scratch_memory_that_is_needed))

@@ -1,7 +1,6 @@
 /* The tool's problems, as `kiln explain` takes them: words become a descriptor, or a sentence. */
-#include "cli/bundle.h"
 #include "cli/problem.h"
-#include "fuzz.h"
+#include "devices.h"
 
 enum { MAX_WORDS = 32 };
 
@@ -15,7 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct problem p = {.operation = words[0], .words = words + 1, .word_count = count - 1};
     if (describe_problem(&p)) {
         kiln_context *ctx;
-        REQUIRE(p.output && kiln_open_offline(&ctx, &kiln_default_bundle, 87, 8) == KILN_OK);
+        REQUIRE(p.output && kiln_open_offline(&ctx, &kiln_default_bundle, served_device(size), 8) == KILN_OK);
         /* The tool sizes the buffers itself, so whatever else is wrong, they are long enough. */
         REQUIRE(kiln_prepare(ctx, &p.desc.head, NULL) != KILN_BUFFER_TOO_SMALL);
         kiln_close(ctx);

@@ -1,6 +1,6 @@
 /* Descriptor checking and kernel selection, for every operation, on an offline handle. An input is a descriptor and
  * then a series of edits to it, each of which is prepared and explained. */
-#include "cli/bundle.h"
+#include "devices.h"
 #include "fuzz.h"
 
 enum kind { END, SIZE, SMALL, FLAG, REAL, ACTIVATION, OPERAND };
@@ -10,6 +10,7 @@ struct field {
     size_t offset;
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 /* clang-format off */
 #define KIND_OF(value) _Generic(value, int64_t: SIZE, bool: FLAG, double: REAL, kiln_activation: ACTIVATION, \
                                 kiln_operand: OPERAND, default: SMALL)
@@ -22,6 +23,7 @@ struct field {
                  F(d.math), F(d.batch)
 #define OPERATION(op, name, ...) [op] = {sizeof(kiln_##name##_desc), (const struct field[]){__VA_ARGS__, {END, 0}}}
 /* clang-format on */
+// NOLINTEND(bugprone-macro-parentheses)
 
 union descriptor {
     kiln_head head;
@@ -203,32 +205,17 @@ static void check(kiln_context *remembering, kiln_context *forgetting, union des
     REQUIRE(!chosen || !y->data || prepare(forgetting, &desc).status == KILN_BUFFER_TOO_SMALL);
 }
 
-struct devices {
-    int sm[UINT8_MAX], count;
-};
-
-static void note_device(const kiln_target_info *target, void *user)
-{
-    struct devices *devices = user;
-    if (strncmp(target->name, "sm_", 3) == 0 && devices->count < UINT8_MAX)
-        devices->sm[devices->count++] = (int)strtol(target->name + 3, NULL, 10);
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static struct devices devices;
-    if (!devices.count)
-        kiln_each_target(&kiln_default_bundle, note_device, &devices);
-    REQUIRE(devices.count);
     struct input in = {data, data + size};
-    int sm = devices.sm[take(&in, 1) % devices.count], sm_count = 1 + (int)take(&in, 1);
+    int sm = served_device(take(&in, 1)), sm_count = 1 + (int)take(&in, 1);
     kiln_context *remembering, *forgetting;
     REQUIRE(kiln_open_offline(&remembering, &kiln_default_bundle, sm, sm_count) == KILN_OK);
     REQUIRE(kiln_open_offline(&forgetting, &kiln_default_bundle, sm, sm_count) == KILN_OK);
     union descriptor desc;
     uint32_t op = 1 + take(&in, 1) % (sizeof operations / sizeof *operations - 1);
     size_t field_count = start(&desc, op, (kiln_dtype)(KILN_F32 + take(&in, 1) % 4));
-    while (in.at < in.end) {
+    while (field_count && in.at < in.end) {
         edit(&in, &desc, operations[op].fields[take(&in, 1) % field_count]);
         check(remembering, forgetting, desc);
     }
