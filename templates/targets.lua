@@ -18,7 +18,7 @@
 
 local KIB = 1024
 
----@type any[][]
+---@type table[]
 local ROWS = {
   -- sm  ptxas   PTX    shared threads blocks tensor f32  f64
   {  72, "12.6", "6.3",  96,   2048,   32,       0,  64,  2, exact = true },

@@ -145,7 +145,8 @@ function Ring:consume(kernel)
   end
   each_tile(function(number)
     local _, _, _, output = plain.locate(kernel, self, number)
-    local scale, shift = epilogue.fold(kernel, output.channel(asm.value("rem.u32", "%thread", self.n)), output.gain)
+    local scale, shift = epilogue.fold(kernel, output.channel(asm.modulo("%thread", self.n)), output.gain)
+    core.prefetch_residual(kernel, self, MULTIPLIERS, output)
     self:multiply(kernel, sums)
     local channels = epilogue.channel_table(kernel, TABLE_START, self.n)
     ptx [[ bar.sync 1, $MULTIPLIERS;  // the last tile's channels are no longer read ]]
