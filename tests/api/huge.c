@@ -71,7 +71,6 @@ static void work_out_the_end_alone(struct giant *g)
     assert_ok(ctx, kiln_download(ctx, g->want, y, y.bytes));
 }
 
-/* Such a kernel's last block works through a share of the whole problem, which would take the simulator hours. */
 static bool is_persistent(const kiln_kernel_info *info)
 {
     const kiln_bundle_kernel *kernel = kiln_default_bundle.kernels;
@@ -83,7 +82,7 @@ static bool is_persistent(const kiln_kernel_info *info)
 static void note_variant(const kiln_candidate *candidate, void *user)
 {
     struct giant *g = user;
-    if (candidate->refusal || (is_simulated() && is_persistent(&candidate->kernel)))
+    if (candidate->refusal)
         return;
     for (int i = 0; i < g->variant_count; i++)
         if (strcmp(g->variants[i], candidate->kernel.variant) == 0)
@@ -136,9 +135,13 @@ static void check_variant(struct giant *g, const char *variant, int power)
     }
     int steps = plan->step_count;
     assert_in_range(steps, 1, 2);
-    const int64_t blocks[] = {plan->steps[0]->blocks, plan->steps[steps - 1]->blocks};
-    if (is_simulated() && is_persistent(&plan->steps[steps - 1]->kernel))
-        return;
+    int64_t blocks[] = {plan->steps[0]->blocks, plan->steps[steps - 1]->blocks};
+    const kiln_kernel_info *last = &plan->steps[steps - 1]->kernel;
+    if (is_simulated() && is_persistent(last)) { /* one block is a share of the whole problem, and takes seconds */
+        if (power < 32 || strcmp(g->whole.name, "linear") != 0)
+            return;
+        blocks[0] = blocks[1] = (blocks[0] - 1) % (last->resident_blocks * kiln_get_device(ctx)->sm_count) + 1;
+    }
     g->scratch = (kiln_operand){.bytes = plan->scratch_bytes, .dtype = KILN_F16};
     if (g->scratch.bytes && !allocate_zeros(g->t, &g->scratch))
         return;
