@@ -1,4 +1,4 @@
--- y = alpha * a * b for a batch of matrices. With b stored [n][k] this is linear's GEMM; here are the loaders for [k][n].
+-- y = alpha * a * b for a batch of matrices. With b stored [n][k] this is linear's GEMM; [k][n] is loaded here.
 local Tile = require("lib.gemm.tile")
 local asm = require("lib.asm")
 local core = require("lib.gemm.core")

@@ -11,6 +11,16 @@ local function one_over(count)
   return asm.value("rcp.approx.ftz.f32", asm.value("max.f32", count, "1.0"))
 end
 
+---sum / count, with the reciprocal's error taken out: the norm would blow that up in a row of equal values.
+---@param sum Register
+---@param count Register
+---@param share Register one over it
+---@return Register
+local function mean_of(sum, count, share)
+  local rough = asm.value("mul.rn.f32", sum, share)
+  return asm.value("fma.rn.f32", asm.value("fma.rn.f32", asm.value("neg.f32", rough), count, sum), share, rough)
+end
+
 ---Adds `weight` squares of the distance from this thread's mean to another.
 ---@param other Register
 ---@param weight Register
@@ -26,7 +36,7 @@ local function absorb(chunk)
     ptx [[ @$inside add.rn.f32 $count, $count, ${chunk.piece}.0; ]]
   end)
   ptx [[ selp.f32 $sum, $sum, 0.0, %is_centred; ]]
-  local mean = asm.value("mul.rn.f32", sum, one_over(count))
+  local mean = mean_of(sum, count, one_over(count))
   chunk:each_piece(function(values, inside)
     local squares = asm.value("mov.f32", "0.0")
     for _, value in ipairs(values) do
@@ -40,15 +50,16 @@ local function absorb(chunk)
   Team.add("%sum", sum)
   local share = one_over("%count")
   add_distance(mean, asm.value("mul.rn.f32", pairs_of_elements, share))
-  ptx [[ mul.rn.f32 %mean, %sum, $share; ]]
+  ptx [[ mov.f32 %mean, ${mean_of("%sum", "%count", share)}; ]]
 end
 
 ---@param team Team
 local function settle(team)
-  local share = one_over(asm.value("cvt.rn.f32.u32", "%columns"))
+  local columns = asm.value("cvt.rn.f32.u32", "%columns")
+  local share = one_over(columns)
   asm.when("%is_centred", function()
     team:combine("f32", "%sum", Team.add, 0)
-    local mean = asm.value("mul.rn.f32", "%sum", share)
+    local mean = mean_of("%sum", columns, share)
     add_distance(mean, "%count")
     ptx [[ mov.f32 %mean, $mean; ]]
   end)

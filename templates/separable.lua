@@ -1,7 +1,7 @@
 -- A depthwise convolution and then a pointwise one: as convolution's own two kernels, or fused into one.
 --
--- The fused kernel is the GEMM core with a loader that computes A instead of copying it. A tile's 64 rows are one slab's
--- outputs and a step's depth is the slab's channels, so the intermediate never leaves the chip.
+-- The fused kernel is the GEMM core with a loader that computes A instead of copying it. A tile's 64 rows are one
+-- slab's outputs and a step's depth is the slab's channels, so the intermediate never leaves the chip.
 local Slab = require("lib.conv.slab")
 local Tile = require("lib.gemm.tile")
 local activate = require("lib.activate")

@@ -13,7 +13,7 @@
 ---@field shared_reserved integer bytes that the driver takes from each block
 ---@field threads_per_sm integer
 ---@field blocks_per_sm integer
----@field rates { tensor: integer, f32: integer, f64: integer, wgmma: integer? } nominal multiply-adds a cycle, for costs
+---@field rates { tensor: integer, f32: integer, f64: integer, wgmma: integer? } nominal multiply-adds a cycle
 ---@field cp_async boolean
 
 local KIB = 1024

@@ -16,5 +16,5 @@ return function(kernel, values, selector)
       end
     end
   end
-  asm.switch(selector or "%activation", cases)
+  asm.switch(selector or "%activation", cases, true)
 end

@@ -114,10 +114,12 @@ function asm.loop(first, limit, step, body)
   ]]
 end
 
----Runs one of several cases. The selector must be the same in all active threads of a warp.
+---Runs one of several cases.
 ---@param selector Register
 ---@param cases table<integer, fun()> by the selector's value, from zero; values that never occur may be missing
-function asm.switch(selector, cases)
+---@param is_uniform boolean? the selector is the same in every thread
+function asm.switch(selector, cases, is_uniform)
+  local uniform = is_uniform and ".uni" or ""
   local stem, labels, present = kiln.unique("case"), {}, {}
   for value in pairs(cases) do
     present[#present + 1] = value
@@ -130,12 +132,12 @@ function asm.switch(selector, cases)
   end
   ptx [[
   ${stem}_table: .branchtargets ${table.concat(labels, ", ")};
-    brx.idx.uni $selector, ${stem}_table;
+    brx.idx$uniform $selector, ${stem}_table;
   ]]
   for _, value in ipairs(present) do
     ptx [[ ${stem}_$value: ]]
     asm.scope(cases[value])
-    ptx [[ bra.uni ${stem}_done; ]]
+    ptx [[ bra$uniform ${stem}_done; ]]
   end
   ptx [[ ${stem}_done: ]]
 end

@@ -22,7 +22,8 @@ end
 function copy.start(target, bytes, to, from, valid, guard)
   if copy.is_async(target, bytes) then
     local cache = bytes == 16 and "cg" or "ca" -- narrow copies share their sectors, so they keep them in L1
-    ptx [[ ${asm.guarded(guard)}cp.async.$cache.shared.global [$to], [$from], $bytes, ${asm.value("selp.u32", bytes, 0, valid)}; ]]
+    local read = asm.value("selp.u32", bytes, 0, valid)
+    ptx [[ ${asm.guarded(guard)}cp.async.$cache.shared.global [$to], [$from], $bytes, $read; ]]
     return function() end
   end
   local kind = bytes == 2 and "b16" or "b32"

@@ -107,26 +107,36 @@ function elements.access(instruction, kind, registers, address, guard)
   ptx [[ ${asm.guarded(guard)}$instruction$shape.$kind $operand, [$address]; ]]
 end
 
----Consecutive elements in one access, aligned to its whole size.
+---Consecutive elements in one access, aligned to its whole size. Nothing waits for them until they are unpacked.
 ---@param cell Cell
 ---@param space string "global", "global.nc" or "shared"
----@param values Register[]
+---@param count integer
 ---@param address string
 ---@param guard Register?
----@return Register[] values
-function elements.load(cell, space, values, address, guard)
-  local precision = cell.precision
-  if #values * precision.bytes > 2 then
-    local words = elements.words(cell, #values)
-    elements.access("ld." .. space, precision.word, words, address, guard)
-    return elements.unpack(cell, words, values)
+---@return Register[] words
+function elements.fetch(cell, space, count, address, guard)
+  if count * cell.precision.bytes > 2 then
+    local words = elements.words(cell, count)
+    elements.access("ld." .. space, cell.precision.word, words, address, guard)
+    return words
   end
   local word = asm.temp("b32", "word")
   if guard then
     ptx [[ mov.b32 $word, 0; ]]
   end
   ptx [[ ${asm.guarded(guard)}ld.$space.u16 $word, [$address]; ]]
-  return elements.unpack(cell, { word }, values)
+  return { word }
+end
+
+---Fetches and unpacks.
+---@param cell Cell
+---@param space string
+---@param values Register[]
+---@param address string
+---@param guard Register?
+---@return Register[] values
+function elements.load(cell, space, values, address, guard)
+  return elements.unpack(cell, elements.fetch(cell, space, #values, address, guard), values)
 end
 
 ---@param cell Cell

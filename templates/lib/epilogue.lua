@@ -35,14 +35,23 @@ epilogue.output_params = kiln.group("output", {
 function epilogue.fold(kernel, channel, gain, prefix)
   local real, of = real_of(kernel), "%" .. (prefix or "")
   local scale, shift = asm.value("mov." .. real.type, gain or "1.0"), real:temp("shift")
+  local has_norm = asm.test("ne.u64", of .. "gamma", 0)
+  -- All five loads should wait together. So they are not branched over, nor .nc, which ptxas would sink past a barrier.
+  local function statistic(name)
+    local value = real:temp(name)
+    elements.access(
+      "ld.global",
+      real.type,
+      { value },
+      asm.offset(of .. name, channel, kernel.precision.real_bytes),
+      has_norm
+    )
+    return value
+  end
+  local gamma, beta, mean, variance = statistic("gamma"), statistic("beta"), statistic("mean"), statistic("variance")
   local bias = asm.offset(of .. "bias", channel, kernel.precision.bytes)
-  elements.load(kernel, "global.nc", { shift }, bias, asm.test("ne.u64", of .. "bias", 0))
-  asm.when(asm.test("ne.u64", of .. "gamma", 0), function()
-    local function statistic(name)
-      local address = asm.offset(of .. name, channel, kernel.precision.real_bytes)
-      return asm.value("ld.global.nc." .. real.type, "[" .. address .. "]")
-    end
-    local gamma, beta, mean, variance = statistic("gamma"), statistic("beta"), statistic("mean"), statistic("variance")
+  elements.load(kernel, "global", { shift }, bias, asm.test("ne.u64", of .. "bias", 0))
+  asm.when(has_norm, function()
     real:rsqrt(scale, asm.value("add.rn." .. real.type, variance, of .. "epsilon"))
     ptx [[
       mul.rn.${real.type} $scale, $scale, $gamma;
@@ -59,7 +68,8 @@ end
 ---@param shifts Register[]
 function epilogue.scale(kernel, values, scales, shifts)
   for index, value in ipairs(values) do
-    ptx [[ fma.rn.${kernel.precision.real} $value, $value, ${scales[index] or scales[1]}, ${shifts[index] or shifts[1]}; ]]
+    local scale, shift = scales[index] or scales[1], shifts[index] or shifts[1]
+    ptx [[ fma.rn.${kernel.precision.real} $value, $value, $scale, $shift; ]]
   end
 end
 

@@ -1,4 +1,4 @@
--- f32 functions on the special-function unit, good to a few units in the last place. tanh.approx is not: it has 11 bits.
+-- f32 functions on the special-function unit, good to a few units in the last place. tanh.approx has only 11 bits.
 local asm = require("lib.asm")
 
 local real32 = {}

@@ -232,6 +232,12 @@ static void a_query_that_sees_no_key_gets_zeros(void **state)
             set_value(p.mask, key, -INFINITY);
         check(t, p);
     }
+    struct attention hidden = make(t, KILN_HEADS_BATCHED, (struct sizes){1, 1, 1, 5, 70, 8});
+    add_mask(t, &hidden);
+    for (int key = 0; key < hidden.desc.keys; key++)
+        set_value(hidden.mask, key, -INFINITY);
+    set_value(hidden.v.tensor, 0, NAN);
+    check(t, hidden);
     check(t, make(t, KILN_HEADS_BATCHED, (struct sizes){1, 1, 1, 3, 0, 8}));
     check(t, make(t, KILN_HEADS_BATCHED, (struct sizes){0, 1, 1, 3, 4, 8}));
 }
@@ -286,7 +292,7 @@ static void attention_refuses_by_name_what_it_cannot_do(void **state)
                    "kiln_attention: y overlaps q; give it a buffer of its own");
     p.desc.scale = INFINITY;
     assert_refused(t->ctx, kiln_attention(t->ctx, &p.desc), KILN_INVALID_ARGUMENT,
-                   "kiln_attention: scale is inf, and must be finite in f32");
+                   "kiln_attention: scale is inf, and must be finite in f32 even when doubled");
     p.desc.queries = INT64_C(1) << 30;
     assert_refused(t->ctx, kiln_attention(t->ctx, &p.desc), KILN_TOO_LARGE,
                    "kiln_attention: queries * heads / key_heads is 2147483648, past the limit of 2147418112");

@@ -110,6 +110,21 @@ static void layer_norm_keeps_the_variance_of_data_far_from_zero(void **state)
     }
 }
 
+/* With no variance, the norm multiplies any error in the mean by a million. */
+static void layer_norm_of_a_row_of_equal_values_is_zero(void **state)
+{
+    struct trial *t = *state;
+    t->dtype = KILN_F16;
+    struct norm p = make(t, KILN_LAYER_NORM, 1, 768, 0);
+    p.desc.epsilon = 1e-12;
+    struct bounded *want = output(t, &p.desc.y, 1, 768);
+    for (int i = 0; i < 768; i++) {
+        set_value(p.x, i, 30000);
+        want[i] = exact(0);
+    }
+    judge(t, &p.desc.head, "layer norm of 768 equal values");
+}
+
 static void norms_reach_rows_past_4_gib(void **state)
 {
     struct trial *t = *state;
@@ -146,5 +161,6 @@ static void a_norm_refuses_a_bad_epsilon_and_to_overwrite_gamma(void **state)
 
 SUITE(norm, ON_EVERY_TARGET, TEST(norms_are_right_from_one_column_to_more_than_registers_hold),
       TEST(norms_are_right_for_random_shapes_pitches_and_alignments), TEST(norms_cope_with_one_misaligned_operand),
-      TEST(layer_norm_keeps_the_variance_of_data_far_from_zero), TEST(norms_reach_rows_past_4_gib),
-      TEST(a_nan_spoils_only_its_own_row), TEST(a_norm_refuses_a_bad_epsilon_and_to_overwrite_gamma))
+      TEST(layer_norm_keeps_the_variance_of_data_far_from_zero), TEST(layer_norm_of_a_row_of_equal_values_is_zero),
+      TEST(norms_reach_rows_past_4_gib), TEST(a_nan_spoils_only_its_own_row),
+      TEST(a_norm_refuses_a_bad_epsilon_and_to_overwrite_gamma))

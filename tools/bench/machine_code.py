@@ -53,11 +53,12 @@ def loops_in(code: list[Instruction], labels: dict[str, int]) -> list[range]:
 
 
 def hot_loop(code: list[Instruction], labels: dict[str, int]) -> Loop | None:
-    """Of the innermost loops that do the kernel's highest kind of math, the one that does the most."""
+    """Of the innermost whole steps, or else loops, with the kernel's highest kind of math: the one that does most."""
     spans = loops_in(code, labels)
     for math in MATH_BY_RANK:
         loops = {span: Loop(tuple(code[at].opcode for at in span), math) for span in spans}
         working = [span for span in spans if loops[span].math_count]
+        working = [span for span in working if loops[span].is_whole_step] or working
         innermost = [s for s in working if not any(t != s and t[0] in s and t[-1] in s for t in working)]
         if innermost:
             return max((loops[span] for span in innermost), key=lambda loop: (loop.math_count, -len(loop.opcodes)))

@@ -48,8 +48,8 @@ static bool check_attention_numbers(kiln_call *call, const kiln_attention_desc *
                            KILN_MAX_EXTENT) &&
            kiln_check_size(call, "keys", desc->keys, 0, KILN_MAX_EXTENT) &&
            kiln_check_size(call, "head_size", desc->head_size, 1, KILN_MAX_EXTENT) &&
-           ((desc->scale >= -FLT_MAX && desc->scale <= FLT_MAX) ||
-            kiln_invalid(call, "scale is %g, and must be finite in f32", desc->scale));
+           ((desc->scale >= -FLT_MAX / 2 && desc->scale <= FLT_MAX / 2) ||
+            kiln_invalid(call, "scale is %g, and must be finite in f32 even when doubled", desc->scale));
 }
 
 bool kiln_lower_attention(kiln_call *call, const kiln_attention_desc *desc)

@@ -70,7 +70,11 @@ function Online.new(kernel, shape, own_row)
   local across, down, key_head, batch = asm.block_position(4)
   local from_last = asm.value("add.u32", asm.value("not.b32", down), "%blocks1") -- causal blocks start longest first
   local self = setmetatable({
-    kernel = kernel, shape = shape, rows = {}, key_head = key_head, batch = batch,
+    kernel = kernel,
+    shape = shape,
+    rows = {},
+    key_head = key_head,
+    batch = batch,
     first_row = asm.value("mul.lo.u32", from_last, shape.rows),
     first_column = asm.value("mul.lo.u32", across, shape.columns),
   }, Online)
@@ -78,7 +82,9 @@ function Online.new(kernel, shape, own_row)
     local row = asm.value("add.u32", asm.value("add.u32", self.first_row, own_row), offset)
     local query, head, visible = locate(row)
     self.rows[index] = {
-      exists = asm.test("lt.u32", row, "%rows"), query = query, visible = visible,
+      exists = asm.test("lt.u32", row, "%rows"),
+      query = query,
+      visible = visible,
       head = asm.value("mad.lo.u32", key_head, "%group", head),
       most = asm.value("mov.f32", real_of(kernel).lowest), -- finite, so that minus infinity less it is no NaN
       total = asm.value("mov.f32", "0.0"),
@@ -268,9 +274,12 @@ function Online:gather(visit_keys)
   for _, row in ipairs(self.rows) do
     over_lanes(row.total, self.shape.lanes, Team.add)
     local share = asm.value("rcp.approx.ftz.f32", row.total)
-    ptx [[ selp.f32 $share, 0.0, $share, ${asm.test("eq.f32", row.total, "0.0")};  // every key was masked ]]
+    local sees_no_key = asm.test("eq.f32", row.total, "0.0")
     for _, sum in ipairs(row.sums) do
-      ptx [[ mul.rn.f32 $sum, $sum, $share; ]]
+      ptx [[
+        mul.rn.f32 $sum, $sum, $share;
+        selp.f32   $sum, 0.0, $sum, $sees_no_key;
+      ]]
     end
   end
 end

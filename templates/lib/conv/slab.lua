@@ -115,9 +115,10 @@ function Slab:fetch_weights(at, channel)
     for ahead = 0, self.channels - 1, self.threads // 8 do
       local exists = asm.test("lt.u32", asm.value("add.u32", own, ahead), at.channel_count, is_tap)
       local source = from .. "+" .. (ahead * taps + first_tap) * precision.bytes
-      local weight = elements.load(self, "global.nc", elements.values(self, 1), source, exists)
+      local word = elements.fetch(self, "global.nc", 1, source, exists)
       landings[#landings + 1] = function()
         local offset = first_tap * self.tap_bytes + ahead * precision.real_bytes
+        local weight = elements.unpack(self, word, elements.values(self, 1))
         elements.access("st.shared", precision.real, weight, to .. "+" .. offset, is_tap)
       end
     end

@@ -25,7 +25,7 @@ local core = {}
 
 local BAND = 8
 
----Blocks that run together take a band of 8 tile rows column by column, so that they share more of their operands in L2.
+---Blocks that run together take a band of 8 tile rows column by column, to share more of their operands in L2.
 ---@param across Register the block's place along the grid's first axis
 ---@param down Register and its second
 ---@return Register across

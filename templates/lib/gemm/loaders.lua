@@ -1,4 +1,4 @@
--- How the threads of a block share out the copying of one operand into a stage. Where its elements lie is a Source's job.
+-- How a block's threads share out the copying of one operand into a stage. Where its elements lie is a Source's job.
 local Tile = require("lib.gemm.tile")
 local asm = require("lib.asm")
 local copy = require("lib.copy")
@@ -8,11 +8,12 @@ local elements = require("lib.elements")
 ---@class Source
 ---@field row fun(index: Register, k: Register): table works out, once, what depends on a row; k is the thread's first
 ---@field column fun(k: Register, ahead: integer): table and in each step, what depends on depth %k_next + k + ahead
----@field element fun(row: table, column: table, valid: Register): string, Register its address, and if it is not padding
+---@field element fun(row: table, column: table, valid: Register): string, Register its address, and if it exists
 
 ---@class Loader
 ---@field fetch fun(stage: Register): fun() starts on the step at %k_next; the result lands it, as for copy.start
 ---@field is_transposed boolean?
+---@field is_piecemeal boolean? single elements pass through registers
 
 local loaders = {}
 
@@ -68,6 +69,7 @@ function loaders.along_depth(tile, side, source, width)
   local in_stage = Tile.swizzled(row, asm.value("mul.lo.u32", piece, width), tile.row_bytes)
   local depth = asm.value("sub.s32", "%k_end", k)
   return {
+    is_piecemeal = width == bytes and not copy.is_async(tile.target, width),
     fetch = function(stage)
       local landings, left = {}, asm.value("sub.s32", depth, "%k_next")
       for byte = 0, tile.row_bytes - 1, per_row * width do
@@ -84,7 +86,7 @@ function loaders.along_depth(tile, side, source, width)
   }
 end
 
----For an operand whose rows are neighbours in memory: a lane takes a row, and gathers a chunk of its depth in registers.
+---For an operand whose rows are neighbours in memory: a lane takes a row, and gathers its chunk in registers.
 ---@param tile Tile
 ---@param side "a"|"b"
 ---@param source Source
@@ -98,6 +100,7 @@ function loaders.across_rows(tile, side, source)
   local in_stage = Tile.swizzled("%lane", asm.value("mul.lo.u32", "%warp", 16), tile.row_bytes)
   local depth = asm.value("sub.s32", "%k_end", k)
   return {
+    is_piecemeal = true,
     fetch = function(stage)
       local left, chunks = asm.value("sub.s32", depth, "%k_next"), {}
       for index in ipairs(rows) do

@@ -35,6 +35,19 @@ function mainloop.prime(tile, a, b)
   end)
 end
 
+---Keeps math between the loads before it and the stores after it. Where loads hold many registers, or the math is long,
+---ptxas sinks them behind the math that should hide them; it moves nothing across a loop, so here is one that never
+---repeats.
+---@param multiply fun()
+local function pinned(multiply)
+  ptx [[
+  once:
+    .pragma "nounroll";
+  ]]
+  multiply()
+  ptx [[ @${asm.test("eq.u32", "%k_next", 0)} bra.uni once; ]]
+end
+
 ---Fragments are loaded one slice ahead of their math, across the barrier too. So the barrier comes before a stage's
 ---last slice, and says at once that the next stage has landed and that this one is free.
 ---@param tile Tile
@@ -52,11 +65,18 @@ function mainloop.run(tile, unit, a, b)
   ]]
   unit.load(1, "%read")
   local land = fetch(tile, a, b, "%write")
-  for slice = 0, unit.slices - 2 do
-    if slice > 0 then
-      unit.load(slice + 1, "%read")
+  local function multiply()
+    for slice = 0, unit.slices - 2 do
+      if slice > 0 then
+        unit.load(slice + 1, "%read")
+      end
+      unit.multiply(slice)
     end
-    unit.multiply(slice)
+  end
+  if a.is_piecemeal or b.is_piecemeal or not (tile.tensor or tile.target.cp_async) then
+    pinned(multiply)
+  else
+    multiply()
   end
   land()
   copy.wait(tile.target, tile.stages - 2)
