@@ -35,7 +35,8 @@ else
 
 BUILD ?= build
 CFLAGS ?= -O2 -g
-override CFLAGS += -std=c11 -Wall -Wextra -Werror
+# Warnings are errors only in CI, so that a newer compiler cannot stop an install.
+override CFLAGS += -std=c11 -Wall -Wextra $(if $(CI),-Werror)
 
 .DEFAULT_GOAL := all
 .PHONY: all gen run clean FORCE
