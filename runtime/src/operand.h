@@ -59,7 +59,7 @@ static inline bool kiln_is_plain_tensor(kiln_tensor *tensor, const kiln_operand 
     tensor->start = (uintptr_t)operand->data;
     tensor->width = (uint64_t)columns * size;
     tensor->row_bytes = pitch * size;
-    uint64_t span = (uint64_t)(rows - 1) * tensor->row_bytes + tensor->width;
+    uint64_t span = ((uint64_t)rows - 1) * tensor->row_bytes + tensor->width;
     tensor->end = tensor->start + span;
     return rows > 0 && rows <= KILN_PLAIN_SIZE && columns > 0 && columns <= KILN_PLAIN_SIZE &&
            pitch - (uint64_t)columns <= KILN_PLAIN_SIZE && operand->dtype == dtype && (intptr_t)tensor->start > 0 &&

@@ -88,6 +88,8 @@ static void no_operation_takes_a_negative_or_a_vast_size(void **state)
             int64_t good = **size;
             **size = -1;
             expect(t, &s, "a negative size", KILN_INVALID_ARGUMENT, "-1");
+            **size = INT64_MIN;
+            expect(t, &s, "the least size", KILN_INVALID_ARGUMENT, "-9223372036854775808");
             **size = INT64_MAX;
             kiln_status status = kiln_explain(t->ctx, &s.desc.head, ignore, NULL);
             assert_true(status == KILN_TOO_LARGE || status == KILN_INVALID_ARGUMENT);
