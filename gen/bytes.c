@@ -1,6 +1,8 @@
 /* The work on whole images that would be slow in Lua. */
 #include <ctype.h>
 #include <stdbool.h>
+#include <stdio.h>
+#define XXH_INLINE_ALL /* a state on the stack must not meet another version of the library */
 #include <xxhash.h>
 
 #include "host.h"
@@ -10,6 +12,22 @@ static int hash(lua_State *L)
     size_t size;
     const char *bytes = luaL_checklstring(L, 1, &size);
     lua_pushinteger(L, (lua_Integer)XXH64(bytes, size, 0));
+    return 1;
+}
+
+/* The same of a file, which may be large, without holding it; nil if it cannot be read. */
+static int hash_file(lua_State *L)
+{
+    FILE *file = fopen(luaL_checkstring(L, 1), "rb");
+    if (!file)
+        return 0;
+    char piece[1 << 16];
+    XXH64_state_t state;
+    XXH64_reset(&state, 0);
+    for (size_t size; (size = fread(piece, 1, sizeof piece, file)) > 0;)
+        XXH64_update(&state, piece, size);
+    fclose(file);
+    lua_pushinteger(L, (lua_Integer)XXH64_digest(&state));
     return 1;
 }
 
@@ -40,4 +58,4 @@ static int c_literal(lua_State *L)
     return 1;
 }
 
-const luaL_Reg bytes_functions[] = {{"hash", hash}, {"c_literal", c_literal}, {NULL, NULL}};
+const luaL_Reg bytes_functions[] = {{"hash", hash}, {"hash_file", hash_file}, {"c_literal", c_literal}, {NULL, NULL}};

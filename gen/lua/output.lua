@@ -26,7 +26,7 @@ function output.is_current(folder, inputs)
     return false
   end
   for name, digest in pairs(digests) do
-    if files.digest(files.read(folder .. "/" .. name) or "") ~= digest then
+    if host.hash_file(folder .. "/" .. name) ~= tonumber(digest, 16) then
       return false
     end
   end
@@ -52,7 +52,6 @@ function output.publish(folder, scratch, inputs, products)
     stamp[#stamp + 1], stale[product.name] = files.digest(product.contents) .. " " .. product.name, nil
     if files.read(path) ~= product.contents then
       staged[#staged + 1] = { scratch .. "/staged" .. index, path }
-
       files.write(staged[#staged][1], product.contents, product.durable)
     end
   end

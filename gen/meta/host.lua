@@ -15,5 +15,6 @@
 ---@field kill fun(child: integer)
 ---@field cores fun(): integer
 ---@field hash fun(bytes: string): integer
+---@field hash_file fun(path: string): integer?
 ---@field c_literal fun(bytes: string): string
 host = {}
