@@ -2,7 +2,6 @@
 #include <ctype.h>
 #include <stdbool.h>
 #include <stdio.h>
-#define XXH_INLINE_ALL /* a state on the stack must not meet another version of the library */
 #include <xxhash.h>
 
 #include "host.h"
@@ -18,16 +17,20 @@ static int hash(lua_State *L)
 /* The same of a file, which may be large, without holding it; nil if it cannot be read. */
 static int hash_file(lua_State *L)
 {
-    FILE *file = fopen(luaL_checkstring(L, 1), "rb");
-    if (!file)
+    const char *path = luaL_checkstring(L, 1);
+    XXH64_state_t *state = XXH64_createState();
+    FILE *file = state ? fopen(path, "rb") : NULL;
+    if (!file) {
+        XXH64_freeState(state);
         return 0;
+    }
     char piece[1 << 16];
-    XXH64_state_t state;
-    XXH64_reset(&state, 0);
+    XXH64_reset(state, 0);
     for (size_t size; (size = fread(piece, 1, sizeof piece, file)) > 0;)
-        XXH64_update(&state, piece, size);
+        XXH64_update(state, piece, size);
     fclose(file);
-    lua_pushinteger(L, (lua_Integer)XXH64_digest(&state));
+    lua_pushinteger(L, (lua_Integer)XXH64_digest(state));
+    XXH64_freeState(state);
     return 1;
 }
 

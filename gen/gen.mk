@@ -7,7 +7,7 @@ GEN_CPPFLAGS = -D_GNU_SOURCE -Iruntime/include $(shell pkg-config --cflags lua5.
 
 $(GEN_OBJECTS): OBJECT_FLAGS = $(GEN_CPPFLAGS)
 $(KILN_GEN): $(GEN_OBJECTS) $(BUILD)/obj/gen/embedded.o | gen-links
-	$(LINK) $(shell pkg-config --libs lua5.4)
+	$(LINK) $(shell pkg-config --libs lua5.4 libxxhash)
 
 # The build folder gets the layout of an installation, so the program finds its files by one rule wherever it lies.
 .PHONY: gen-links
