@@ -34,6 +34,17 @@ function copy.start(target, bytes, to, from, valid, guard)
   end
 end
 
+---One landing that does several.
+---@param landings fun()[]
+---@return fun()
+function copy.all(landings)
+  return function()
+    for _, land in ipairs(landings) do
+      land()
+    end
+  end
+end
+
 ---Closes a group of copies.
 ---@param target Target
 function copy.commit(target)

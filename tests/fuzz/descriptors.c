@@ -1,5 +1,6 @@
 /* Descriptor checking and kernel selection, for every operation, on an offline handle. An input is a descriptor and
  * then a series of edits to it, each of which is prepared and explained. */
+#include "descriptor.h"
 #include "devices.h"
 #include "fuzz.h"
 
@@ -24,26 +25,6 @@ struct field {
 #define OPERATION(op, name, ...) [op] = {sizeof(kiln_##name##_desc), (const struct field[]){__VA_ARGS__, {END, 0}}}
 /* clang-format on */
 // NOLINTEND(bugprone-macro-parentheses)
-
-union descriptor {
-    kiln_head head;
-    kiln_activate_desc activate;
-    kiln_linear_desc linear;
-    kiln_conv_desc conv;
-    kiln_separable_desc separable;
-    kiln_reduce_desc reduce;
-    kiln_heads_desc heads;
-    kiln_matmul_desc matmul;
-    kiln_softmax_desc softmax;
-    kiln_norm_desc norm;
-    kiln_pool_desc pool;
-    kiln_binary_desc binary;
-    kiln_permute_desc permute;
-    kiln_upsample_desc upsample;
-    kiln_embedding_desc embedding;
-    kiln_cast_desc cast;
-    kiln_attention_desc attention;
-};
 
 /* The output comes first. */
 static const struct operation {

@@ -147,11 +147,7 @@ local function key_loader(online)
       end
     end
     copy.commit(target)
-    return function()
-      for _, land in ipairs(landings) do
-        land()
-      end
-    end
+    return copy.all(landings)
   end
 end
 

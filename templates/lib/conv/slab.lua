@@ -140,9 +140,7 @@ function Slab:fetch(kernel, at, channel)
       local scale, shift = epilogue.fold(kernel, own, nil, at.prefix)
       epilogue.channel_table(kernel, at.offset + self.table_start, self.channels):write(scale, shift)
     end)
-    for _, land in ipairs(landings) do
-      land()
-    end
+    copy.all(landings)()
     copy.commit(self.target)
     copy.wait(self.target, 0)
   end

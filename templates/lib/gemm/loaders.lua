@@ -43,16 +43,6 @@ local function own_rows(tile, side, source, first, step, k)
   return rows
 end
 
----@param landings fun()[]
----@return fun()
-local function all_of(landings)
-  return function()
-    for _, land in ipairs(landings) do
-      land()
-    end
-  end
-end
-
 ---For an operand whose depth is contiguous: neighbouring lanes take neighbouring pieces of a row.
 ---@param tile Tile
 ---@param side "a"|"b"
@@ -81,7 +71,7 @@ function loaders.along_depth(tile, side, source, width)
             copy.start(tile.target, width, to .. "+" .. offset, source.element(own, column, valid))
         end
       end
-      return all_of(landings)
+      return copy.all(landings)
     end,
   }
 end
@@ -151,7 +141,7 @@ function loaders.transposed(tile, source)
             copy.start(tile.target, 16, to .. "+" .. offset, source.element(panel, column, valid))
         end
       end
-      return all_of(landings)
+      return copy.all(landings)
     end,
   }
 end
