@@ -72,7 +72,7 @@ static bool check_unusual_tensor(kiln_call *call, kiln_tensor *tensor, const kil
     uint64_t span = (uint64_t)(all_rows - row_bytes + columns * size);
     if (!operand->data)
         return kiln_invalid(call, "%s has no data", name);
-    if (tensor->start % (uint64_t)size)
+    if (tensor->start & (uint64_t)(size - 1))
         return kiln_invalid(call, "%s is at %p, which is not aligned to its %d-byte elements", name, operand->data,
                             (int)size);
     if (span > operand->bytes)

@@ -54,7 +54,7 @@ static bool lower_any(kiln_call *call, const kiln_head *head)
     static const kiln_operation *const operations[] = {KILN_OPERATIONS(KILN_OPERATION_ENTRY)};
     if (!head)
         return kiln_invalid(call, "desc is NULL");
-    if (head->op >= KILN_COUNT(operations) || !operations[head->op])
+    if (head->op >= sizeof operations / sizeof(void *) || !operations[head->op])
         return kiln_invalid(call, "the descriptor's head names no operation; start from a defaults function");
     call->ctx->plan = (kiln_plan){0};
     call->name = operations[head->op]->name;

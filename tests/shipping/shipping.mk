@@ -14,5 +14,5 @@ test-docs: $(KILN_GEN)
 EMBED_HEADER := $(BUILD)/bundles/embed/kiln_bundle.h
 $(EMBED_HEADER): examples/embed/embed.lua $(KILN_GEN)
 	@$(KILN_GEN) --quiet --check $< -o $(@D)
-tidy/examples/embed/embed.c: private QUICKSTART_DIR = $(dir $(EMBED_HEADER))
+tidy/examples/embed/embed.c: TIDY_FLAGS += -iquote $(dir $(EMBED_HEADER))
 tidy/examples/embed/embed.c: $(EMBED_HEADER)

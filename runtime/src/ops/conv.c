@@ -47,15 +47,17 @@ bool kiln_check_ends(kiln_call *call, kiln_conv_stage *first, kiln_conv_stage *l
 static bool check_batch_norm(kiln_call *call, kiln_conv_stage *stage, const char *const names[5],
                              const kiln_batch_norm *batch_norm, kiln_tensor output)
 {
-    const kiln_operand *operands[] = {&batch_norm->gamma, &batch_norm->beta, &batch_norm->mean, &batch_norm->variance};
+    enum { STATISTICS = 4 };
+    const kiln_operand *operands[STATISTICS] = {&batch_norm->gamma, &batch_norm->beta, &batch_norm->mean,
+                                                &batch_norm->variance};
     const void **addresses[] = {&stage->channel.gamma, &stage->channel.beta, &stage->channel.mean,
                                 &stage->channel.variance};
     bool has_any = false;
-    for (size_t i = 0; i < KILN_COUNT(operands); i++)
+    for (size_t i = 0; i < STATISTICS; i++)
         has_any |= kiln_is_present(operands[i]);
     if (!has_any)
         return true;
-    for (size_t i = 0; i < KILN_COUNT(operands); i++) {
+    for (size_t i = 0; i < STATISTICS; i++) {
         kiln_tensor tensor;
         if (!kiln_check_tensor(call, &tensor, names[i], operands[i], stage->dtype == KILN_F64 ? KILN_F64 : KILN_F32, 1,
                                stage->out_channels) ||
