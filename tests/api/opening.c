@@ -81,6 +81,12 @@ static void a_driver_too_old_for_the_cubins_is_refused_with_both_versions(void *
     assert_non_null(strstr(kiln_error(ctx), "need CUDA 13.0; update the driver"));
 }
 
+static void note_orins_driver(const kiln_target_info *target, void *driver)
+{
+    if (strcmp(target->name, "sm_87") == 0)
+        *(int *)driver = target->driver;
+}
+
 static void orin_loads_its_kernels_on_the_driver_of_jetpack_6(void **state)
 {
     (void)state;
@@ -90,15 +96,19 @@ static void orin_loads_its_kernels_on_the_driver_of_jetpack_6(void **state)
     assert_int_equal(device->sm, 87);
     assert_int_equal(device->sm_count, 8);
     assert_int_equal(device->driver, 12060);
-    expect_opening(simulated("orin-nano", "11.4"), KILN_DRIVER_TOO_OLD, "the driver is for CUDA 11.4");
+
+    int needed = 0; /* a bundle baked for JetPack 5 loads there too */
+    kiln_each_target(&kiln_default_bundle, note_orins_driver, &needed);
+    expect_opening(simulated("orin-nano", "11.4"), needed > 11040 ? KILN_DRIVER_TOO_OLD : KILN_OK,
+                   "the driver is for CUDA 11.4");
 }
 
 static void a_gpu_that_the_bundle_lacks_gets_the_target_to_add(void **state)
 {
     (void)state;
-    kiln_context *ctx = expect_opening(simulated("sm_72", "11.4"), KILN_UNSUPPORTED_DEVICE,
-                                       "add \"sm_72\" to the manifest's targets and bake again");
-    assert_int_equal(kiln_get_device(ctx)->sm, 72);
+    kiln_context *ctx = expect_opening(simulated("sm_130", "13.0"), KILN_UNSUPPORTED_DEVICE,
+                                       "add \"sm_130\" to the manifest's targets and bake again");
+    assert_int_equal(kiln_get_device(ctx)->sm, 130);
     assert_null(kiln_get_device(ctx)->target);
 }
 
