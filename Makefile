@@ -24,7 +24,7 @@ ifneq ($(filter setup,$(MAKECMDGOALS)),)
 LATER_GOALS := $(filter-out setup,$(MAKECMDGOALS))
 .PHONY: setup $(LATER_GOALS)
 setup:
-	@tools/setup/install .toolchain
+	@tools/setup/install .toolchain $(if $(filter test test-gen,$(LATER_GOALS)),--for-tests)
 ifneq ($(LATER_GOALS),)
 	@$(MAKE) $(LATER_GOALS)
 $(LATER_GOALS): setup
