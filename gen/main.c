@@ -34,6 +34,7 @@ static const char usage[] =
     "      --model NAME        bake only this one of the manifest's models\n"
     "      --shape INPUT=LIST  fix an input's shape, as in images=1,3,640,640; may be repeated\n"
     "      --precision NAME    of the floating-point tensors inside: f16 (default), f32 or bf16\n"
+    "      --weights BITS      quantise the weights of linear layers to int4 or int8\n"
     "      --name NAME         of its files and functions (default: the file's)\n"
     "      --embed-weights     put the weights in NAME.c, and write no NAME.weights\n"
     "      --keep-f32 NODE     compute this node in f32; may be repeated\n"
@@ -66,6 +67,7 @@ static const struct option known_options[] = {
     {"keep-tensors", no_argument, NULL, 17},
     {"keep-variants", no_argument, NULL, 18},
     {"model", required_argument, NULL, 19},
+    {"weights", required_argument, NULL, 20},
     {NULL, 0, NULL, 0},
 };
 

@@ -353,6 +353,52 @@ static_assert(offsetof(kiln_output_args, residual_after) == 32, "layout");
 static_assert(offsetof(kiln_output_args, y_alignment) == 36, "layout");
 #endif
 
+#ifndef KILN_BYTES_ARGS
+#define KILN_BYTES_ARGS
+typedef struct kiln_bytes_args {
+    alignas(8) float factor;
+    uint32_t zero;
+    uint32_t sign_bits;
+} kiln_bytes_args;
+static_assert(offsetof(kiln_bytes_args, factor) == 0, "layout");
+static_assert(offsetof(kiln_bytes_args, zero) == 4, "layout");
+static_assert(offsetof(kiln_bytes_args, sign_bits) == 8, "layout");
+#endif
+
+#ifndef KILN_QUANTIZATION_ARGS
+#define KILN_QUANTIZATION_ARGS
+typedef struct kiln_quantization_args {
+    const void *w_scale;
+    const void *w_zero;
+    const void *w_sums;
+    const void *device_x_scale;
+    const void *device_x_zero;
+    float x_scale;
+    int32_t x_zero;
+    uint32_t lacks_sums;
+    float inner_scale;
+    float inner_reciprocal;
+    float inner_min;
+    float inner_max;
+    kiln_bytes_args residual;
+    kiln_bytes_args y;
+} kiln_quantization_args;
+static_assert(offsetof(kiln_quantization_args, w_scale) == 0, "layout");
+static_assert(offsetof(kiln_quantization_args, w_zero) == 8, "layout");
+static_assert(offsetof(kiln_quantization_args, w_sums) == 16, "layout");
+static_assert(offsetof(kiln_quantization_args, device_x_scale) == 24, "layout");
+static_assert(offsetof(kiln_quantization_args, device_x_zero) == 32, "layout");
+static_assert(offsetof(kiln_quantization_args, x_scale) == 40, "layout");
+static_assert(offsetof(kiln_quantization_args, x_zero) == 44, "layout");
+static_assert(offsetof(kiln_quantization_args, lacks_sums) == 48, "layout");
+static_assert(offsetof(kiln_quantization_args, inner_scale) == 52, "layout");
+static_assert(offsetof(kiln_quantization_args, inner_reciprocal) == 56, "layout");
+static_assert(offsetof(kiln_quantization_args, inner_min) == 60, "layout");
+static_assert(offsetof(kiln_quantization_args, inner_max) == 64, "layout");
+static_assert(offsetof(kiln_quantization_args, residual) == 72, "layout");
+static_assert(offsetof(kiln_quantization_args, y) == 88, "layout");
+#endif
+
 #ifndef KILN_GEMM_ARGS
 #define KILN_GEMM_ARGS
 typedef struct kiln_gemm_args {
@@ -371,6 +417,7 @@ typedef struct kiln_gemm_args {
     kiln_real alpha;
     kiln_channel_args channel;
     kiln_output_args output;
+    kiln_quantization_args quantization;
 } kiln_gemm_args;
 static_assert(offsetof(kiln_gemm_args, launch) == 0, "layout");
 static_assert(offsetof(kiln_gemm_args, m) == 88, "layout");
@@ -387,6 +434,7 @@ static_assert(offsetof(kiln_gemm_args, y_batch_bytes) == 152, "layout");
 static_assert(offsetof(kiln_gemm_args, alpha) == 160, "layout");
 static_assert(offsetof(kiln_gemm_args, channel) == 168, "layout");
 static_assert(offsetof(kiln_gemm_args, output) == 216, "layout");
+static_assert(offsetof(kiln_gemm_args, quantization) == 256, "layout");
 #endif
 
 #ifndef KILN_WINDOW_ARGS
@@ -450,6 +498,7 @@ typedef struct kiln_conv_args {
     kiln_plane_args plane;
     kiln_channel_args channel;
     kiln_output_args output;
+    kiln_quantization_args quantization;
 } kiln_conv_args;
 static_assert(offsetof(kiln_conv_args, launch) == 0, "layout");
 static_assert(offsetof(kiln_conv_args, pixels) == 88, "layout");
@@ -467,6 +516,7 @@ static_assert(offsetof(kiln_conv_args, window) == 176, "layout");
 static_assert(offsetof(kiln_conv_args, plane) == 360, "layout");
 static_assert(offsetof(kiln_conv_args, channel) == 384, "layout");
 static_assert(offsetof(kiln_conv_args, output) == 432, "layout");
+static_assert(offsetof(kiln_conv_args, quantization) == 472, "layout");
 #endif
 
 #ifndef KILN_PHASE_ARGS
@@ -767,6 +817,84 @@ static_assert(offsetof(kiln_rowwise_args, epsilon) == 184, "layout");
 static_assert(offsetof(kiln_rowwise_args, centres) == 188, "layout");
 #endif
 
+#ifndef KILN_PACKING_ARGS
+#define KILN_PACKING_ARGS
+typedef struct kiln_packing_args {
+    const void *scales;
+    const void *zeros;
+    uint64_t scales_row_bytes;
+    uint64_t zeros_row_bytes;
+    kiln_divisor group_size;
+} kiln_packing_args;
+static_assert(offsetof(kiln_packing_args, scales) == 0, "layout");
+static_assert(offsetof(kiln_packing_args, zeros) == 8, "layout");
+static_assert(offsetof(kiln_packing_args, scales_row_bytes) == 16, "layout");
+static_assert(offsetof(kiln_packing_args, zeros_row_bytes) == 24, "layout");
+static_assert(offsetof(kiln_packing_args, group_size) == 32, "layout");
+#endif
+
+#ifndef KILN_PACKED_EMBEDDING_ARGS
+#define KILN_PACKED_EMBEDDING_ARGS
+typedef struct kiln_packed_embedding_args {
+    kiln_launch_args launch;
+    uint32_t count;
+    uint32_t features;
+    uint32_t vocabulary;
+    const void *ids;
+    const void *w;
+    uint64_t w_row_bytes;
+    kiln_packing_args packing;
+    kiln_output_args output;
+} kiln_packed_embedding_args;
+static_assert(offsetof(kiln_packed_embedding_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_packed_embedding_args, count) == 88, "layout");
+static_assert(offsetof(kiln_packed_embedding_args, features) == 92, "layout");
+static_assert(offsetof(kiln_packed_embedding_args, vocabulary) == 96, "layout");
+static_assert(offsetof(kiln_packed_embedding_args, ids) == 104, "layout");
+static_assert(offsetof(kiln_packed_embedding_args, w) == 112, "layout");
+static_assert(offsetof(kiln_packed_embedding_args, w_row_bytes) == 120, "layout");
+static_assert(offsetof(kiln_packed_embedding_args, packing) == 128, "layout");
+static_assert(offsetof(kiln_packed_embedding_args, output) == 176, "layout");
+#endif
+
+#ifndef KILN_PACKED_GEMM_ARGS
+#define KILN_PACKED_GEMM_ARGS
+typedef struct kiln_packed_gemm_args {
+    kiln_launch_args launch;
+    uint32_t m;
+    uint32_t n;
+    uint32_t k;
+    uint32_t batches;
+    const void *x;
+    const void *w;
+    uint64_t x_row_bytes;
+    uint64_t w_row_bytes;
+    uint64_t x_batch_bytes;
+    uint64_t w_batch_bytes;
+    uint64_t y_batch_bytes;
+    kiln_real alpha;
+    kiln_channel_args channel;
+    kiln_output_args output;
+    kiln_packing_args packing;
+} kiln_packed_gemm_args;
+static_assert(offsetof(kiln_packed_gemm_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_packed_gemm_args, m) == 88, "layout");
+static_assert(offsetof(kiln_packed_gemm_args, n) == 92, "layout");
+static_assert(offsetof(kiln_packed_gemm_args, k) == 96, "layout");
+static_assert(offsetof(kiln_packed_gemm_args, batches) == 100, "layout");
+static_assert(offsetof(kiln_packed_gemm_args, x) == 104, "layout");
+static_assert(offsetof(kiln_packed_gemm_args, w) == 112, "layout");
+static_assert(offsetof(kiln_packed_gemm_args, x_row_bytes) == 120, "layout");
+static_assert(offsetof(kiln_packed_gemm_args, w_row_bytes) == 128, "layout");
+static_assert(offsetof(kiln_packed_gemm_args, x_batch_bytes) == 136, "layout");
+static_assert(offsetof(kiln_packed_gemm_args, w_batch_bytes) == 144, "layout");
+static_assert(offsetof(kiln_packed_gemm_args, y_batch_bytes) == 152, "layout");
+static_assert(offsetof(kiln_packed_gemm_args, alpha) == 160, "layout");
+static_assert(offsetof(kiln_packed_gemm_args, channel) == 168, "layout");
+static_assert(offsetof(kiln_packed_gemm_args, output) == 216, "layout");
+static_assert(offsetof(kiln_packed_gemm_args, packing) == 256, "layout");
+#endif
+
 #ifndef KILN_PERMUTE_ARGS
 #define KILN_PERMUTE_ARGS
 typedef struct kiln_permute_args {
@@ -893,6 +1021,40 @@ static_assert(offsetof(kiln_preprocess_args, offset) == 316, "layout");
 static_assert(offsetof(kiln_preprocess_args, scale) == 328, "layout");
 static_assert(offsetof(kiln_preprocess_args, shift) == 340, "layout");
 static_assert(offsetof(kiln_preprocess_args, padding) == 352, "layout");
+#endif
+
+#ifndef KILN_QADD_ARGS
+#define KILN_QADD_ARGS
+typedef struct kiln_qadd_args {
+    kiln_launch_args launch;
+    kiln_walk_args walk;
+    kiln_bytes_args a;
+    kiln_bytes_args b;
+    kiln_bytes_args sum;
+} kiln_qadd_args;
+static_assert(offsetof(kiln_qadd_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_qadd_args, walk) == 88, "layout");
+static_assert(offsetof(kiln_qadd_args, a) == 344, "layout");
+static_assert(offsetof(kiln_qadd_args, b) == 360, "layout");
+static_assert(offsetof(kiln_qadd_args, sum) == 376, "layout");
+#endif
+
+#ifndef KILN_QUANTIZE_ARGS
+#define KILN_QUANTIZE_ARGS
+typedef struct kiln_quantize_args {
+    kiln_launch_args launch;
+    kiln_walk_args walk;
+    kiln_bytes_args bytes;
+    uint32_t tiles;
+    const void *found_scale;
+    const void *found_zero;
+} kiln_quantize_args;
+static_assert(offsetof(kiln_quantize_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_quantize_args, walk) == 88, "layout");
+static_assert(offsetof(kiln_quantize_args, bytes) == 344, "layout");
+static_assert(offsetof(kiln_quantize_args, tiles) == 360, "layout");
+static_assert(offsetof(kiln_quantize_args, found_scale) == 368, "layout");
+static_assert(offsetof(kiln_quantize_args, found_zero) == 376, "layout");
 #endif
 
 #ifndef KILN_REDUCE_ARGS
@@ -1158,8 +1320,8 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X(cache_append, 0x6e75da35u, 0xd49bba0du, 0x647c4efbu, 0xb125ac6eu, 0xeeabbff3u, 0x3e688722u, 0x036dcf39u, 0x08ea1d55u, 0x66665163u) \
     X(cast, 0x6e75da35u, 0x39e05c7cu) \
     X(integer_cast, 0x6e75da35u, 0x39e05c7cu, 0x93466401u) \
-    X(gemm, 0x6e75da35u, 0x0ef4e00eu, 0x0f7ca4a7u, 0x97d77ef6u, 0x1ae8a351u, 0xeebc8570u, 0x25b3f1e4u, 0xbeae3782u, 0xa3171c8du, 0xac6448d4u, 0xf8896ae8u, 0xddba222fu, 0x1ff567b7u, 0xff7ad009u, 0xc6519702u) \
-    X(conv, 0x6e75da35u, 0x5d1d1edfu, 0x71a83b9eu, 0xb42debfeu, 0x0b21ff6au, 0x5cf3f2feu, 0x7e0c86abu, 0xd090e055u, 0xe8171f78u, 0xaa330935u, 0xe7e1c508u, 0xf45cac51u, 0x0cdbd7bcu, 0x1919ac37u, 0xb5b87378u, 0x4acaf6f8u) \
+    X(gemm, 0x6e75da35u, 0x0ef4e00eu, 0x0f7ca4a7u, 0x97d77ef6u, 0x1ae8a351u, 0xeebc8570u, 0x25b3f1e4u, 0xbeae3782u, 0xa3171c8du, 0xac6448d4u, 0xf8896ae8u, 0xddba222fu, 0x1ff567b7u, 0xff7ad009u, 0xc6519702u, 0xcd1c2edcu) \
+    X(conv, 0x6e75da35u, 0x5d1d1edfu, 0x71a83b9eu, 0xb42debfeu, 0x0b21ff6au, 0x5cf3f2feu, 0x7e0c86abu, 0xd090e055u, 0xe8171f78u, 0xaa330935u, 0xe7e1c508u, 0xf45cac51u, 0x0cdbd7bcu, 0x1919ac37u, 0xb5b87378u, 0x4acaf6f8u, 0x0b85c8cfu) \
     X(conv_transpose, 0x6e75da35u, 0x5d1d1edfu, 0x71a83b9eu, 0x97b34f9du, 0xb109b5b0u, 0xaf5baa49u, 0x2b2bee5fu, 0x661a3f00u, 0xea7e1492u, 0x87392969u, 0xcddd0506u, 0xa695e897u, 0xb29b45fbu, 0x6da850c1u, 0xbbb57fe7u) \
     X(copy, 0x6e75da35u, 0x69e60780u, 0xcd8563d1u, 0xf4be0a3bu, 0xb627af4eu, 0x25b2e4cdu, 0xd06e5478u, 0x749aa0a0u, 0x003d7c07u, 0x00874b71u, 0x92b06af7u, 0xe7ec5117u, 0x935868a4u, 0xfc9fc1f1u, 0x43b1db34u, 0xab220899u) \
     X(cumsum, 0x6e75da35u, 0x256e4d44u, 0xc3854f6fu, 0x8712f5eau, 0xd35ab662u, 0x1e8d8e12u, 0x776bb721u, 0x15ba81c6u, 0xf5e99b08u, 0x02d1f004u, 0x9a77a2a2u, 0x282482e5u, 0xdff76835u, 0xd6de8935u) \
@@ -1169,9 +1331,13 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X(group_norm, 0x6e75da35u, 0x050be5d0u, 0x91f37e93u, 0xbb75af1au, 0xce957b33u, 0x550d5083u, 0x54314554u, 0xfefd979au, 0xceb04320u, 0xf8e40efcu, 0x3d87edb2u, 0xae6aec0eu, 0xa6183bacu, 0x4f5c399du, 0x8a398f52u, 0x1f0c5f58u, 0xa17ef3a6u, 0xf1cdea6au, 0x6878995eu, 0xf48457a0u) \
     X(heads, 0x6e75da35u, 0x39e05c7cu) \
     X(rowwise, 0x6e75da35u, 0x96b5422eu, 0x0cec865bu, 0x5823ecdbu, 0xdbfacf2du, 0x28e642b7u, 0x0e307492u, 0x4259f273u, 0x6b6fd4b2u, 0x00e35afbu, 0xc2463061u, 0x910ad0b3u, 0x1890a3d4u, 0x251166c4u, 0x114bf3fcu) \
+    X(packed_embedding, 0x6e75da35u, 0xcba34e40u, 0xc29d6b22u, 0xc5ed64efu, 0xb8c29164u, 0x1a2f5a30u, 0xc1e3b71au, 0x7e61a8f3u, 0x89a0ba41u) \
+    X(packed_gemm, 0x6e75da35u, 0x0ef4e00eu, 0x0f7ca4a7u, 0x97d77ef6u, 0x1ae8a351u, 0xeebc8570u, 0x25b3f1e4u, 0xbeae3782u, 0xa3171c8du, 0xac6448d4u, 0xf8896ae8u, 0xddba222fu, 0x1ff567b7u, 0xff7ad009u, 0xc6519702u, 0xd6b4769cu) \
     X(permute, 0x6e75da35u, 0x39e05c7cu, 0xb9d8ca9eu, 0x1e6c22c0u, 0x30798e5cu, 0xf564978fu, 0x82d7e717u, 0xa6dd266eu) \
     X(pool, 0x6e75da35u, 0xcba34e40u, 0xe1aaafb0u, 0x10cbad7eu, 0xf1a01ceeu, 0xa8a3df8du, 0xdce65f2cu, 0xcb1d9184u, 0x5f8e9ea6u) \
     X(preprocess, 0x6e75da35u, 0x008b5f8bu, 0xdaf36391u, 0x8a14b53au, 0x989aff7cu, 0x8ddc8a5cu, 0x3b59288eu, 0x9ed56baeu, 0xc0912c2du, 0x5965f593u, 0x09f02e1cu, 0xfed5a8b0u, 0x9252c52au, 0x641c1f07u, 0xc5510831u, 0x0033277du, 0x44c6d09cu, 0x2f981be9u, 0x0a045186u, 0x1caffda7u, 0xc32194c0u, 0x11da970fu, 0x520f4b73u, 0x6ff56d8fu, 0x2e52c608u, 0x9af9b369u, 0x4753504cu, 0x530e802du, 0x470ce1d3u) \
+    X(qadd, 0x6e75da35u, 0x39e05c7cu, 0xd7f64e7eu, 0xafec9776u, 0xddb71712u) \
+    X(quantize, 0x6e75da35u, 0x39e05c7cu, 0xbea31d31u, 0x5108a73cu, 0x31b803a2u, 0x2b474318u) \
     X(reduce, 0x6e75da35u, 0xf9a2c2b6u, 0x43fbecd4u, 0x343b2280u, 0x109dea4au, 0x2839babbu, 0x711945c3u, 0xfad4ed43u, 0x6bbdde47u, 0x3ada118au, 0x526afd5au, 0x0cc99024u, 0xf0b1758fu, 0x2d070107u, 0x771dca72u, 0x542605edu, 0xe1151166u, 0xd406e96du) \
     X(resize, 0x6e75da35u, 0xbafbc1d5u, 0xb58c55dfu, 0xb4c379c2u, 0x005dca4bu, 0xaa20469cu, 0x3b48e8c8u, 0x410ee935u, 0x31dc5676u, 0x7047ec85u, 0x54d38458u, 0x174bc626u, 0x248db5d7u, 0x73e26f9eu, 0xbdf2977au, 0x6299bba7u, 0x17f11280u, 0xa1c6e654u, 0xe53f79fau, 0xc47be4c0u) \
     X(rotary, 0x6e75da35u, 0xd49bba0du, 0x647c4efbu, 0x7b371091u, 0x5b123ea1u, 0x363806c4u, 0xdf044b1fu, 0x5f7f672eu, 0x41f575e0u, 0x435fa644u, 0x3626136fu) \
@@ -1217,6 +1383,10 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X("matmul.transposed.", gemm) \
     X("matmul.plain.", gemm) \
     X("norm..", rowwise) \
+    X("packed_embedding.int4.", packed_embedding) \
+    X("packed_embedding.int8.", packed_embedding) \
+    X("packed_linear.int4.", packed_gemm) \
+    X("packed_linear.int8.", packed_gemm) \
     X("permute..", permute) \
     X("pool.max.nhwc", pool) \
     X("pool.max.nchw", pool) \
@@ -1226,6 +1396,16 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X("pool.clipped_average.nchw", pool) \
     X("preprocess..nhwc", preprocess) \
     X("preprocess..nchw", preprocess) \
+    X("qadd..", qadd) \
+    X("qconv.pointwise.nhwc", gemm) \
+    X("qconv.depthwise.nhwc", conv) \
+    X("qconv.grouped.nhwc", conv) \
+    X("qconv.dense.nhwc", conv) \
+    X("qlinear..", gemm) \
+    X("qmatmul.transposed.", gemm) \
+    X("qmatmul.plain.", gemm) \
+    X("quantize.static.", quantize) \
+    X("quantize.dynamic.", quantize) \
     X("reduce..", reduce) \
     X("reduce_l2..", reduce) \
     X("reduce_min..", reduce) \
@@ -1268,7 +1448,19 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     {"i64", KILN_MATH_DEFAULT, {KILN_I64, KILN_I64, KILN_I64, KILN_I64, KILN_I64}}, \
     {"u8", KILN_MATH_DEFAULT, {KILN_U8, KILN_U8, KILN_I32, KILN_U8, KILN_U8}}, \
     {"i8", KILN_MATH_DEFAULT, {KILN_I8, KILN_I8, KILN_I32, KILN_I8, KILN_I8}}, \
-    {"bool", KILN_MATH_DEFAULT, {KILN_BOOL, KILN_BOOL, KILN_I32, KILN_BOOL, KILN_BOOL}}
+    {"bool", KILN_MATH_DEFAULT, {KILN_BOOL, KILN_BOOL, KILN_I32, KILN_BOOL, KILN_BOOL}}, \
+    {"i8_to_i8", KILN_MATH_DEFAULT, {KILN_I8, KILN_I8, KILN_I32, KILN_F32, KILN_I8}}, \
+    {"i8_to_u8", KILN_MATH_DEFAULT, {KILN_I8, KILN_I8, KILN_I32, KILN_F32, KILN_U8}}, \
+    {"i8_to_f16", KILN_MATH_DEFAULT, {KILN_I8, KILN_I8, KILN_I32, KILN_F32, KILN_F16}}, \
+    {"i8_to_bf16", KILN_MATH_DEFAULT, {KILN_I8, KILN_I8, KILN_I32, KILN_F32, KILN_BF16}}, \
+    {"i8_to_f32", KILN_MATH_DEFAULT, {KILN_I8, KILN_I8, KILN_I32, KILN_F32, KILN_F32}}, \
+    {"i8_to_i32", KILN_MATH_DEFAULT, {KILN_I8, KILN_I8, KILN_I32, KILN_F32, KILN_I32}}, \
+    {"u8_to_u8", KILN_MATH_DEFAULT, {KILN_U8, KILN_I8, KILN_I32, KILN_F32, KILN_U8}}, \
+    {"u8_to_i8", KILN_MATH_DEFAULT, {KILN_U8, KILN_I8, KILN_I32, KILN_F32, KILN_I8}}, \
+    {"u8_to_f16", KILN_MATH_DEFAULT, {KILN_U8, KILN_I8, KILN_I32, KILN_F32, KILN_F16}}, \
+    {"u8_to_bf16", KILN_MATH_DEFAULT, {KILN_U8, KILN_I8, KILN_I32, KILN_F32, KILN_BF16}}, \
+    {"u8_to_f32", KILN_MATH_DEFAULT, {KILN_U8, KILN_I8, KILN_I32, KILN_F32, KILN_F32}}, \
+    {"u8_to_i32", KILN_MATH_DEFAULT, {KILN_U8, KILN_I8, KILN_I32, KILN_F32, KILN_I32}}
 
 /* A bit for each row of those whose tensors all have one dtype. Every dtype has one such row. */
 #define KILN_UNIFORM_PRECISIONS 0x3e1e
@@ -1305,20 +1497,34 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
 #define KILN_FORM_GATHER {"gather", "", "", 0x3e1e}
 #define KILN_FORM_GROUP_NORM_NHWC {"group_norm", "", "nhwc", 0xe}
 #define KILN_FORM_GROUP_NORM_NCHW {"group_norm", "", "nchw", 0xe}
-#define KILN_FORM_HEADS {"heads", "", "", 0x1e}
+#define KILN_FORM_HEADS {"heads", "", "", 0x181e}
 #define KILN_FORM_LINEAR {"linear", "", "", 0x1ff}
 #define KILN_FORM_MATMUL_TRANSPOSED {"matmul", "transposed", "", 0xf}
 #define KILN_FORM_MATMUL_PLAIN {"matmul", "plain", "", 0xf}
 #define KILN_FORM_NORM {"norm", "", "", 0x6e}
-#define KILN_FORM_PERMUTE {"permute", "", "", 0x1e}
-#define KILN_FORM_POOL_MAX_NHWC {"pool", "max", "nhwc", 0xe}
+#define KILN_FORM_PACKED_EMBEDDING_INT4 {"packed_embedding", "int4", "", 0xc}
+#define KILN_FORM_PACKED_EMBEDDING_INT8 {"packed_embedding", "int8", "", 0xc}
+#define KILN_FORM_PACKED_LINEAR_INT4 {"packed_linear", "int4", "", 0x18c}
+#define KILN_FORM_PACKED_LINEAR_INT8 {"packed_linear", "int8", "", 0x18c}
+#define KILN_FORM_PERMUTE {"permute", "", "", 0x181e}
+#define KILN_FORM_POOL_MAX_NHWC {"pool", "max", "nhwc", 0x180e}
 #define KILN_FORM_POOL_MAX_NCHW {"pool", "max", "nchw", 0xe}
-#define KILN_FORM_POOL_AVERAGE_NHWC {"pool", "average", "nhwc", 0xe}
+#define KILN_FORM_POOL_AVERAGE_NHWC {"pool", "average", "nhwc", 0x180e}
 #define KILN_FORM_POOL_AVERAGE_NCHW {"pool", "average", "nchw", 0xe}
-#define KILN_FORM_POOL_CLIPPED_AVERAGE_NHWC {"pool", "clipped_average", "nhwc", 0xe}
+#define KILN_FORM_POOL_CLIPPED_AVERAGE_NHWC {"pool", "clipped_average", "nhwc", 0x180e}
 #define KILN_FORM_POOL_CLIPPED_AVERAGE_NCHW {"pool", "clipped_average", "nchw", 0xe}
 #define KILN_FORM_PREPROCESS_NHWC {"preprocess", "", "nhwc", 0xe}
 #define KILN_FORM_PREPROCESS_NCHW {"preprocess", "", "nchw", 0xe}
+#define KILN_FORM_QADD {"qadd", "", "", 0x1f7c000}
+#define KILN_FORM_QCONV_POINTWISE_NHWC {"qconv", "pointwise", "nhwc", 0x3ffc000}
+#define KILN_FORM_QCONV_DEPTHWISE_NHWC {"qconv", "depthwise", "nhwc", 0x3ffc000}
+#define KILN_FORM_QCONV_GROUPED_NHWC {"qconv", "grouped", "nhwc", 0x3ffc000}
+#define KILN_FORM_QCONV_DENSE_NHWC {"qconv", "dense", "nhwc", 0x3ffc000}
+#define KILN_FORM_QLINEAR {"qlinear", "", "", 0x3ffc000}
+#define KILN_FORM_QMATMUL_TRANSPOSED {"qmatmul", "transposed", "", 0x3ffc000}
+#define KILN_FORM_QMATMUL_PLAIN {"qmatmul", "plain", "", 0x3ffc000}
+#define KILN_FORM_QUANTIZE_STATIC {"quantize", "static", "", 0xe}
+#define KILN_FORM_QUANTIZE_DYNAMIC {"quantize", "dynamic", "", 0xe}
 #define KILN_FORM_REDUCE {"reduce", "", "", 0x1e}
 #define KILN_FORM_REDUCE_L2 {"reduce_l2", "", "", 0xe}
 #define KILN_FORM_REDUCE_MIN {"reduce_min", "", "", 0xe}
@@ -1334,6 +1540,6 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
 #define KILN_FORM_SEPARABLE_FUSED_NHWC {"separable", "fused", "nhwc", 0xc}
 #define KILN_FORM_SOFTMAX {"softmax", "", "", 0xe}
 #define KILN_FORM_TOP_K {"top_k", "", "", 0xe}
-#define KILN_FORM_UPSAMPLE {"upsample", "", "", 0xe}
+#define KILN_FORM_UPSAMPLE {"upsample", "", "", 0x180e}
 
 #endif

@@ -42,6 +42,7 @@ local function unused_files(plan)
   for _, name in ipairs(optional_operations()) do
     unused[("runtime/src/ops/%s.c"):format(name)] = not baked[name]
   end
+  unused["runtime/src/pack_weights.c"] = not (baked.packed_linear or baked.packed_embedding)
   unused["runtime/src/expression.c"] = not has_expression
   unused["runtime/src/expression_walk.c"] = not has_expression
   unused["runtime/src/expression_epilogue.c"] = not has_epilogue

@@ -72,7 +72,8 @@ local function declarations(entry, body)
   end)
   for _, field in ipairs(entry.params.fields) do
     if body.used_params[field.name] or mentioned[field.name] then
-      local kind, load = field.type.ptx or entry.precision.sum.ptx, "  .reg .%s %%%s;  ld.param.%s %%%s, [args+%d];"
+      local real = entry.precision.sum.bits == 64 and not entry.precision.is_integer and "f64" or "f32"
+      local kind, load = field.type.ptx or real, "  .reg .%s %%%s;  ld.param.%s %%%s, [args+%d];"
       lines[#lines + 1] = load:format(kind, field.name, kind, field.name, field.offset)
     end
   end

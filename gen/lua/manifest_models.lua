@@ -13,6 +13,12 @@ local manifest_models = {}
 ---@field label string
 ---@field shapes table<string, integer[]> by the names of inputs
 
+---How the weights of a float model's linear layers are quantised.
+---@class WeightPacking
+---@field bits integer
+---@field group_size integer
+---@field zero_points boolean
+
 ---@class DeclaredModel: ModelToEmit
 ---@field where string
 ---@field path string of its ONNX file
@@ -24,6 +30,7 @@ local manifest_models = {}
 ---@field keep_tensors boolean
 ---@field keep_variants boolean
 ---@field keep_f32 table<string, boolean> by the names of nodes
+---@field packing WeightPacking?
 ---@field frames table<string, Frame> by the names of inputs
 ---@field file OnnxFile? set while it is baked, as are the following
 ---@field node_count integer
@@ -32,8 +39,12 @@ local manifest_models = {}
 ---@field weights_bytes integer
 
 local KEYS = {
-  "embed_weights", "file", "frames", "keep_f32", "keep_tensors", "keep_variants", "name", "optimise", "precision",
-  "shapes",
+  "embed_weights", "file", "frames", "group_size", "keep_f32", "keep_tensors", "keep_variants", "name", "optimise",
+  "precision", "shapes", "weights", "zero_points",
+}
+local WEIGHTS = {
+  { name = "int4", aliases = { "i4", "4", "4bit", "4-bit", "q4" }, bits = 4 },
+  { name = "int8", aliases = { "i8", "8", "8bit", "8-bit", "q8" }, bits = 8 },
 }
 local PRECISIONS = {
   { name = "f16", aliases = { "fp16", "half", "float16" } },
@@ -43,8 +54,10 @@ local PRECISIONS = {
 local MAX_NAME_BYTES, MAX_EXTENT = 48, (1 << 31) - 1
 
 -- The options that describe a model on the command line.
-local OPTIONS =
-  { "embed-weights", "keep-f32", "keep-tensors", "keep-variants", "model", "name", "no-optimise", "precision", "shape" }
+local OPTIONS = {
+  "embed-weights", "keep-f32", "keep-tensors", "keep-variants", "model", "name", "no-optimise", "precision", "shape",
+  "weights",
+}
 
 ---@param name any
 ---@return boolean
@@ -96,6 +109,26 @@ local function read_shape_sets(where, written)
   end)
 end
 
+---@param written table a model's entry
+---@param precision string
+---@param place fun(key: string): string
+---@param zero_points boolean
+---@return WeightPacking?
+local function read_packing(written, precision, place, zero_points)
+  if written.weights == nil then
+    local stray = written.group_size ~= nil and "group_size" or written.zero_points ~= nil and "zero_points"
+    return stray and errors.raise(place(stray), '%s goes with weights = "int4" or "int8"', stray) or nil
+  end
+  local bits = words.pick(place("weights"), "kind of weights", tostring(written.weights), WEIGHTS).bits
+  local group_size = written.group_size == nil and 32 or written.group_size
+  if precision == "f32" then
+    errors.raise(place("weights"), "packed weights need the precision f16 or bf16, not f32")
+  elseif math.type(group_size) ~= "integer" or group_size < 32 or group_size > 1 << 30 or group_size % 32 ~= 0 then
+    errors.raise(place("group_size"), "group_size is a multiple of 32, without quotes, such as 32, 64 or 128")
+  end
+  return { bits = bits, group_size = group_size, zero_points = zero_points }
+end
+
 ---@param plan Manifest
 ---@param written table
 ---@return DeclaredModel
@@ -131,6 +164,7 @@ local function read_one(plan, written)
     keep_f32 = {},
     frames = read_frames(plan, place("frames"), setting("frames", {})),
   }
+  model.packing = read_packing(written, model.precision, place, setting("zero_points", true))
   if type(model.name) ~= "string" or c_text.model_name(model.name) ~= model.name then
     local usable = c_text.model_name(tostring(model.name))
     errors.raise(place("name"), "a model's name becomes that of C files and symbols; write '%s' or another", usable)
@@ -215,6 +249,10 @@ end
 local function apply_options(entry, options, kept_f32)
   entry.name = last(options, "name") or entry.name
   entry.precision = last(options, "precision") or entry.precision
+  if last(options, "precision") == "f32" then -- as `kiln check` asks, for the model to compare with
+    entry.weights, entry.group_size, entry.zero_points = nil, nil, nil
+  end
+  entry.weights = last(options, "weights") or entry.weights
   entry.shapes = options.shape and shape_options(options.shape) or entry.shapes
   entry.keep_f32 = table.move(kept_f32, 1, #kept_f32, #(options["keep-f32"] or {}) + 1, options["keep-f32"] or {})
   for _, key in ipairs({ "embed_weights", "keep_tensors", "keep_variants" }) do

@@ -34,6 +34,9 @@
 ---@field expression_layout fun(table: ExpressionTable): DescriptorLayout
 ---@field user_layout fun(name: string, class: string, layout: string, args_size: integer): DescriptorLayout, integer
 ---The second result is where the argument block starts; its members are for the caller to add.
+---@field pack_weights fun(w: Tensor, bits: integer, group_size: integer, zero_points: boolean, dtype: string): ...
+---The words, the scales in that dtype, and perhaps the zeros, that kiln_pack_weights makes of a matrix.
+---@field words_of_levels fun(bytes: Tensor, bits: integer): Tensor the same words, from levels that lie in order
 
 ---@class Host
 ---@field offline Offline

@@ -99,6 +99,7 @@ void offline_open(lua_State *L)
 
     lua_newtable(L);
     luaL_setfuncs(L, offline_layout_functions, 0);
+    luaL_setfuncs(L, offline_packing_functions, 0);
     lua_pushcfunction(L, open_handle);
     lua_setfield(L, -2, "open");
     push_dtypes(L);

@@ -14,7 +14,7 @@
  */
 const kiln_bundle *offline_push_bundle(lua_State *L, int index);
 
-extern const luaL_Reg offline_layout_functions[];
+extern const luaL_Reg offline_layout_functions[], offline_packing_functions[];
 
 /* Sets the field `offline` of the table on top of the stack. The generator that `make args` builds lacks it. */
 __attribute__((weak)) void offline_open(lua_State *L);

@@ -237,6 +237,13 @@ typedef enum kiln_op {
     KILN_OP_CUMSUM = 27,
     KILN_OP_ROTARY = 28,
     KILN_OP_CACHE_APPEND = 29,
+    KILN_OP_QLINEAR = 30,
+    KILN_OP_QCONV = 31,
+    KILN_OP_QMATMUL = 32,
+    KILN_OP_QADD = 33,
+    KILN_OP_QUANTIZE = 34,
+    KILN_OP_PACKED_LINEAR = 35,
+    KILN_OP_PACKED_EMBEDDING = 36,
     KILN_OP_USER = 0x10000,      /* any of a user's own operations */
     KILN_OP_EXPRESSION = 0x10001 /* any of a manifest's expressions */
 } kiln_op;
@@ -1122,6 +1129,237 @@ static inline kiln_cache_append_desc kiln_cache_append_defaults(void)
 {
     KILN_LINKED_DESC(kiln_cache_append, desc, KILN_OP_CACHE_APPEND);
     desc.batch = 1;
+    return desc;
+}
+
+/* ---- Operations on 8-bit integers; see docs/quantization.md ---- */
+
+/* What the integers of an I8 or U8 tensor stand for: real = (integer - zero) * scale. */
+typedef struct kiln_scaling {
+    double scale; /* default: 1 */
+    int zero;
+} kiln_scaling;
+
+/* How an integer layer gets from its sums to y:
+ *
+ *     sum = the sum of (x - x.zero) * (w - w_zero), exact in 32 bits
+ *     y = quantize(activation(sum * x.scale * w_scale + bias + dequantize(residual)))
+ *
+ * x is I8 or U8, and w is I8. A y of I8 or U8 is rounded with ties to even, and saturates. A y of F16, BF16 or F32 is
+ * not quantised, and a y of I32 gets the sums alone. The residual has y's dtype. Every tensor here is optional. */
+typedef struct kiln_quantization {
+    kiln_scaling x, residual, y;
+    kiln_scaling inner;   /* default: a scale of 0. Any other quantises to x's dtype, and back, after the bias */
+    kiln_operand w_scale; /* [outputs] of F32; default: 1 */
+    kiln_operand w_zero;  /* [outputs] of I8; default: 0 */
+    kiln_operand w_sums;  /* [outputs] of I32: each output's sum of w. Where x has a zero point, it is faster with them */
+    kiln_operand device_x_scale, device_x_zero; /* [1] of F32 and of x's dtype: each is read in place of x's own */
+} kiln_quantization;
+
+static inline kiln_quantization kiln_quantization_defaults(void)
+{
+    kiln_quantization quantization;
+    memset(&quantization, 0, sizeof quantization);
+    quantization.x.scale = quantization.residual.scale = quantization.y.scale = 1;
+    return quantization;
+}
+
+/* kiln_linear in integers. */
+typedef struct kiln_qlinear_desc {
+    kiln_head head;
+    int64_t batch, in_features, out_features;
+    kiln_activation activation;
+    double slope;
+    bool residual_after;
+    kiln_quantization quantization;
+    kiln_operand x;        /* [batch][in_features] */
+    kiln_operand w;        /* [out_features][in_features] */
+    kiln_operand bias;     /* [out_features] of F32; optional */
+    kiln_operand residual; /* as y; optional; may be y */
+    kiln_operand y;        /* [batch][out_features] */
+} kiln_qlinear_desc;
+
+KILN_API kiln_status kiln_qlinear(kiln_context *ctx, const kiln_qlinear_desc *desc);
+
+static inline kiln_qlinear_desc kiln_qlinear_defaults(void)
+{
+    KILN_LINKED_DESC(kiln_qlinear, desc, KILN_OP_QLINEAR);
+    desc.slope = KILN_DEFAULT_SLOPE;
+    desc.quantization = kiln_quantization_defaults();
+    return desc;
+}
+
+/* kiln_conv in integers, with channels last. The padding reads as x's zero point. */
+typedef struct kiln_qconv_desc {
+    kiln_head head;
+    int64_t batch, in_channels, out_channels;
+    int64_t groups; /* default: 1 */
+    kiln_window window;
+    kiln_activation activation;
+    double slope;
+    bool residual_after;
+    kiln_quantization quantization;
+    kiln_operand x;
+    kiln_operand w;        /* packed: [out][filter...][in / groups] */
+    kiln_operand bias;     /* [out_channels] of F32; optional */
+    kiln_operand residual; /* as y; optional; may be y */
+    kiln_operand y;
+} kiln_qconv_desc;
+
+KILN_API kiln_status kiln_qconv(kiln_context *ctx, const kiln_qconv_desc *desc);
+
+static inline kiln_qconv_desc kiln_qconv_defaults(void)
+{
+    KILN_LINKED_DESC(kiln_qconv, desc, KILN_OP_QCONV);
+    desc.groups = 1;
+    desc.window = kiln_window_defaults();
+    desc.slope = KILN_DEFAULT_SLOPE;
+    desc.quantization = kiln_quantization_defaults();
+    return desc;
+}
+
+/* kiln_matmul in integers. In `quantization`, a is x and b is w, and w_sums is [batch * n]. */
+typedef struct kiln_qmatmul_desc {
+    kiln_head head;
+    int64_t batch; /* default: 1 */
+    int64_t m, n, k;
+    bool transpose_b; /* b is [batch][n][k], which is much the faster */
+    kiln_quantization quantization;
+    kiln_operand a; /* [batch][m][k] */
+    kiln_operand b; /* [batch][k][n] */
+    kiln_operand y; /* [batch][m][n] */
+} kiln_qmatmul_desc;
+
+KILN_API kiln_status kiln_qmatmul(kiln_context *ctx, const kiln_qmatmul_desc *desc);
+
+static inline kiln_qmatmul_desc kiln_qmatmul_defaults(void)
+{
+    KILN_LINKED_DESC(kiln_qmatmul, desc, KILN_OP_QMATMUL);
+    desc.batch = 1;
+    desc.quantization = kiln_quantization_defaults();
+    return desc;
+}
+
+/* y = quantize(activation(dequantize(a) + dequantize(b))). A y of floats is not quantised. */
+typedef struct kiln_qadd_desc {
+    kiln_head head;
+    int64_t rows, columns; /* default: one row */
+    kiln_activation activation;
+    double slope;
+    kiln_scaling a_scaling, b_scaling, y_scaling;
+    kiln_operand a; /* [rows][columns] of I8 or U8 */
+    kiln_operand b; /* as a; optional, so that a alone can be rescaled or dequantised */
+    kiln_operand y; /* I8, U8, F16, BF16 or F32; one of bytes may be a or b */
+} kiln_qadd_desc;
+
+KILN_API kiln_status kiln_qadd(kiln_context *ctx, const kiln_qadd_desc *desc);
+
+static inline kiln_qadd_desc kiln_qadd_defaults(void)
+{
+    KILN_LINKED_DESC(kiln_qadd, desc, KILN_OP_QADD);
+    desc.rows = 1;
+    desc.slope = KILN_DEFAULT_SLOPE;
+    desc.a_scaling.scale = desc.b_scaling.scale = desc.y_scaling.scale = 1;
+    return desc;
+}
+
+/* y = x / scale, rounded with ties to even, + zero, saturated: ONNX's QuantizeLinear and DynamicQuantizeLinear. */
+typedef struct kiln_quantize_desc {
+    kiln_head head;
+    int64_t rows, columns; /* default: one row */
+    bool dynamic;          /* find the scaling from the range of all of x, and write it to `scale` and `zero` */
+    kiln_scaling y_scaling;
+    kiln_operand x;           /* [rows][columns] of F32, F16 or BF16 */
+    kiln_operand scale, zero; /* [1] of F32 and of y's dtype; only if dynamic */
+    kiln_operand y;           /* I8 or U8 */
+} kiln_quantize_desc;
+
+KILN_API kiln_status kiln_quantize(kiln_context *ctx, const kiln_quantize_desc *desc);
+
+static inline kiln_quantize_desc kiln_quantize_defaults(void)
+{
+    KILN_LINKED_DESC(kiln_quantize, desc, KILN_OP_QUANTIZE);
+    desc.rows = 1;
+    desc.y_scaling.scale = 1;
+    return desc;
+}
+
+/* ---- Operations on weights of 4 or 8 bits; see docs/quantization.md ---- */
+
+/* A matrix in which weight = (q - zero) * scale, rounded to the dtype of the scales. Each group of neighbours in a row
+ * has one scale and one zero point. kiln_pack_weights fills the three tensors. */
+typedef struct kiln_packed_weights {
+    int bits;            /* of each q: 4 (default) or 8 */
+    int64_t group_size;  /* a multiple of 32; default: 32 */
+    kiln_operand words;  /* [rows][kiln_packed_words] of I32 */
+    kiln_operand scales; /* [rows][kiln_packed_groups] of F16 or BF16 */
+    kiln_operand zeros;  /* as scales, of U8; optional; default: 8 for 4 bits, and 128 for 8 */
+} kiln_packed_weights;
+
+static inline kiln_packed_weights kiln_packed_weights_defaults(void)
+{
+    kiln_packed_weights w;
+    memset(&w, 0, sizeof w);
+    w.bits = 4;
+    w.group_size = 32;
+    return w;
+}
+
+/* The words and the groups in a row of so many weights. */
+static inline int64_t kiln_packed_words(const kiln_packed_weights *w, int64_t columns)
+{
+    return (columns + 31) / 32 * w->bits;
+}
+
+static inline int64_t kiln_packed_groups(const kiln_packed_weights *w, int64_t columns)
+{
+    return (columns + w->group_size - 1) / w->group_size;
+}
+
+/* Quantises source[rows][columns], of F32, F16 or BF16, into the tensors of `w`. Here all operands are in the HOST's
+ * memory; it needs no handle and no device. `error` is NULL, or has KILN_ERROR_SIZE bytes for the cause of a refusal. */
+KILN_API kiln_status kiln_pack_weights(const kiln_packed_weights *w, kiln_operand source, int64_t rows, int64_t columns,
+                                       char *error);
+
+/* kiln_linear with packed weights. */
+typedef struct kiln_packed_linear_desc {
+    kiln_head head;
+    int64_t batch, in_features, out_features;
+    kiln_activation activation;
+    double slope;
+    bool residual_after;
+    kiln_operand x;        /* [batch][in_features] of the scales' dtype */
+    kiln_packed_weights w; /* [out_features][in_features] */
+    kiln_operand bias;     /* [out_features] of y's dtype; optional */
+    kiln_operand residual; /* as y; optional; may be y */
+    kiln_operand y;        /* [batch][out_features]; may be F32 */
+} kiln_packed_linear_desc;
+
+KILN_API kiln_status kiln_packed_linear(kiln_context *ctx, const kiln_packed_linear_desc *desc);
+
+static inline kiln_packed_linear_desc kiln_packed_linear_defaults(void)
+{
+    KILN_LINKED_DESC(kiln_packed_linear, desc, KILN_OP_PACKED_LINEAR);
+    desc.slope = KILN_DEFAULT_SLOPE;
+    desc.w = kiln_packed_weights_defaults();
+    return desc;
+}
+
+/* kiln_embedding with packed weights, which a tied kiln_packed_linear can share. */
+typedef struct kiln_packed_embedding_desc {
+    kiln_head head;
+    int64_t count, vocabulary, features;
+    kiln_operand ids;      /* [count] of KILN_I32 */
+    kiln_packed_weights w; /* [vocabulary][features] */
+    kiln_operand y;        /* [count][features] of the scales' dtype */
+} kiln_packed_embedding_desc;
+
+KILN_API kiln_status kiln_packed_embedding(kiln_context *ctx, const kiln_packed_embedding_desc *desc);
+
+static inline kiln_packed_embedding_desc kiln_packed_embedding_defaults(void)
+{
+    KILN_LINKED_DESC(kiln_packed_embedding, desc, KILN_OP_PACKED_EMBEDDING);
+    desc.w = kiln_packed_weights_defaults();
     return desc;
 }
 

@@ -40,6 +40,8 @@ kiln_precision_set kiln_precisions_with(kiln_precision_set set, kiln_role role, 
         return dtype == KILN_I32 ? set : 0;
     if (role == KILN_ROLE_ANY_INDEX)
         return dtype == KILN_I32 || dtype == KILN_I64 ? set : 0;
+    if (role == KILN_ROLE_ANY_BYTE)
+        return dtype == KILN_I8 || dtype == KILN_U8 ? set : 0;
     if (role == KILN_ROLE_MASK && dtype == KILN_BOOL)
         return set;
     role = role == KILN_ROLE_MASK ? KILN_ROLE_INPUT : role;
@@ -69,8 +71,8 @@ static const char *dtype_or_none(kiln_dtype dtype)
 KILN_COLD static void list_dtypes(char list[KILN_DTYPE_LIST_SIZE], kiln_precision_set set, kiln_role role)
 {
     kiln_text text = {list, KILN_DTYPE_LIST_SIZE, 0};
-    if (role == KILN_ROLE_ANY_INDEX) {
-        kiln_append(&text, "i32 or i64");
+    if (role == KILN_ROLE_ANY_INDEX || role == KILN_ROLE_ANY_BYTE) {
+        kiln_append(&text, role == KILN_ROLE_ANY_INDEX ? "i32 or i64" : "u8 or i8");
         return;
     }
     for (kiln_dtype dtype = KILN_F32; set; dtype++) {

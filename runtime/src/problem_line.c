@@ -81,7 +81,7 @@ KILN_COLD size_t kiln_problem_line(const kiln_problem *problem, const kiln_bundl
     kiln_append(&text, " dtype=%s", kiln_dtype_name(dtype));
     if (bias_dtype != dtype)
         kiln_append(&text, " bias_dtype=%s", kiln_dtype_name(bias_dtype));
-    if ((output->role == KILN_ROLE_OUTPUT && output_dtype != dtype) || output->role == KILN_ROLE_CONVERTED)
+    if ((output->role == KILN_ROLE_OUTPUT && output_dtype != dtype) || output->role > KILN_ROLE_BYTES)
         kiln_append(&text, " to=%s", kiln_dtype_name(output_dtype));
     append_placement(&text, problem);
     return text.length;

@@ -45,6 +45,13 @@
     X(KILN_OP_CUMSUM, cumsum) \
     X(KILN_OP_ROTARY, rotary) \
     X(KILN_OP_CACHE_APPEND, cache_append) \
+    X(KILN_OP_QLINEAR, qlinear) \
+    X(KILN_OP_QCONV, qconv) \
+    X(KILN_OP_QMATMUL, qmatmul) \
+    X(KILN_OP_QADD, qadd) \
+    X(KILN_OP_QUANTIZE, quantize) \
+    X(KILN_OP_PACKED_LINEAR, packed_linear) \
+    X(KILN_OP_PACKED_EMBEDDING, packed_embedding) \
     /* new operations go above this line */
 // clang-format on
 
@@ -63,6 +70,7 @@ typedef enum kiln_role {
     KILN_ROLE_INDEX,     /* always KILN_I32 */
     KILN_ROLE_ANY_INDEX, /* KILN_I32 or KILN_I64, as the operand says */
     KILN_ROLE_BYTES,     /* always KILN_U8 */
+    KILN_ROLE_ANY_BYTE,  /* KILN_I8 or KILN_U8, as the operand says */
     KILN_ROLE_MASK,      /* the input's dtype, or KILN_BOOL */
     KILN_ROLE_CONVERTED  /* any dtype that the operation takes as input, whatever the input has */
 } kiln_role;

@@ -19,10 +19,10 @@ local function new_bits(bytes, allocate)
 end
 
 ---@param bytes integer 1, 2, 4, 8 or 16
----@param pattern Int u64, in which an element is repeated
+---@param pattern Int u32 or u64, in which an element is repeated
 ---@return Bits # that many bytes of such elements
 function bits.repeated(bytes, pattern)
-  local new, halves = new_bits(bytes, kiln.registers), { u32(pattern), u32(pattern >> 32) }
+  local new, halves = new_bits(bytes, kiln.registers), { u32(pattern), u32(pattern.type == "u32" and pattern or pattern >> 32) }
   for index, register in ipairs(new) do
     ptx [[ ${bytes <= 2 and "cvt.u16.u32" or "mov.b32"} $register, ${halves[(index - 1) % 2 + 1]}; ]]
   end

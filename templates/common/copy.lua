@@ -2,8 +2,8 @@
 --
 -- Either way a copy has two halves, so that math can run between them. `start` issues the read, and returns a function
 -- that finishes the copy. After cp.async that function does nothing; otherwise it stores the registers.
+local bits = require("common.bits")
 local flow = require("common.flow")
-local memory = require("common.memory")
 
 local copy = {}
 
@@ -17,23 +17,31 @@ function copy.is_async(target, bytes)
 end
 
 ---@param target Target
----@param bytes integer 2, 4, 8 or 16
+---@param bytes integer 1, 2, 4, 8 or 16
 ---@param to Int in shared memory
 ---@param from Int in global memory that the kernel does not write
 ---@param valid Predicate where it is false, nothing is read and zeros are written
 ---@param guard Predicate? where it is false, nothing is written either; `valid` must be false there too
+---@param padding Int? a word that is written in place of the zeros
 ---@return FinishCopy
-function copy.start(target, bytes, to, from, valid, guard)
-  if copy.is_async(target, bytes) then
-    local cache = bytes == 16 and "cg" or "ca" -- narrow copies share their sectors, so they keep them in L1
+function copy.start(target, bytes, to, from, valid, guard, padding)
+  if not copy.is_async(target, bytes) then
+    local held = padding and bits.repeated(bytes, padding) or bits.load("global.nc", bytes, from, valid)
+    if padding then
+      bits.load_into("global.nc", held, from, valid)
+    end
+    return function()
+      bits.store("shared", held, to, guard)
+    end
+  end
+  local cache = bytes == 16 and "cg" or "ca" -- narrow copies share their sectors, so they keep them in L1
+  if padding then
+    ptx [[ ${flow.guard(valid)}cp.async.$cache.shared.global [$to], [$from], $bytes; ]]
+    bits.store("shared", bits.repeated(bytes, padding), to, guard and guard & ~valid or ~valid)
+  else
     ptx [[ ${flow.guard(guard)}cp.async.$cache.shared.global [$to], [$from], $bytes, ${valid:select(bytes, 0)}; ]]
-    return function() end
   end
-  local kind = bytes == 2 and "b16" or "b32"
-  local held = memory.load("global.nc", kind, math.max(1, bytes // 4), from, valid)
-  return function()
-    memory.store("shared", kind, held, to, guard)
-  end
+  return function() end
 end
 
 ---@param pending FinishCopy[]

@@ -1,7 +1,7 @@
 -- Matrices in a warp's registers, and the tensor-core instructions that load and multiply them.
 --
 -- A register tile is a grid of blocks of 8 rows. In every block, lane L holds a piece of row L // 4:
---   an accumulator's block is 8 f32 columns wide, and the lane has two registers, for columns 2 * (L % 4) and the next;
+--   an accumulator's block is 8 columns wide, and the lane has two registers, for columns 2 * (L % 4) and the next;
 --   an operand's block is 16 bytes of the depth wide, and the lane has one register, for word L % 4.
 -- Both operands have the depth along their rows, so `multiply` computes accumulator += A * transpose(B).
 local lists = require("common.lists")
@@ -36,10 +36,11 @@ end
 ---@param rows integer a multiple of 16
 ---@param columns integer a multiple of 8
 ---@param stem string
+---@param kind ElementType? default: f32
 ---@return RegisterTile # not yet set
-function mma.accumulator(rows, columns, stem)
+function mma.accumulator(rows, columns, stem, kind)
   return mma.tile(rows // BLOCK_ROWS, columns // 8, function()
-    return kiln.registers("f32", 2, stem)
+    return kiln.registers(kind or "f32", 2, stem)
   end)
 end
 
@@ -70,19 +71,24 @@ function RegisterTile:row(i)
   return lists.joined(table.unpack(self.blocks[i], 0, self.across - 1))
 end
 
+---@return Register[][] # the lane's part of each of its rows
+function RegisterTile:rows()
+  local rows = {}
+  for i = 0, self.down - 1 do
+    rows[i + 1] = self:row(i)
+  end
+  return rows
+end
+
 ---@return Register[] # all of the lane's, row by row
 function RegisterTile:registers()
-  local all = {}
-  for i = 0, self.down - 1 do
-    all = lists.joined(all, self:row(i))
-  end
-  return all
+  return lists.joined(table.unpack(self:rows()))
 end
 
 ---Sets an accumulator to zero.
 function RegisterTile:clear()
   for _, sum in ipairs(self:registers()) do
-    ptx [[ mov.f32 $sum, 0.0; ]]
+    ptx [[ mov.b32 $sum, 0; ]]
   end
 end
 
@@ -120,15 +126,24 @@ end
 ---@param a RegisterTile
 ---@param b RegisterTile
 function mma.multiply(cell, sums, a, b)
-  local kind, depth_bytes = cell.precision.mma, cell.target.mma_depth_bytes
-  local k, depth_blocks = 8 * depth_bytes // cell.precision.input.bits, depth_bytes // BLOCK_BYTES
+  local precision, depth_bytes = cell.precision, cell.target.mma_depth_bytes
+  local k, depth_blocks = 8 * depth_bytes // precision.input.bits, depth_bytes // BLOCK_BYTES
+  local operand_types = precision.is_integer and ("s32.%s.%s.s32"):format(precision.input, precision.weight)
+    or ("f32.%s.%s.f32"):format(precision.mma, precision.mma)
   for depth = 0, a.across - 1, depth_blocks do
     for j = 0, sums.across - 1 do
       local b_fragment = b:columns(depth, depth_blocks):row(j)
       for step = 0, sums.down - 2, 2 do
         local i = j % 2 == 0 and step or sums.down - 2 - step -- down and up in turn, so each mma reuses an operand
         local c, a_fragment = sums:fragment(i, j, 1), a:fragment(i, depth, depth_blocks)
-        ptx [[ mma.sync.aligned.m16n8k$k.row.col.f32.$kind.$kind.f32 $c, $a_fragment, $b_fragment, $c; ]]
+        if precision.is_integer and depth_blocks == 1 then -- Turing multiplies integers 8 rows at a time
+          for half = 0, 1 do
+            local rows = sums.blocks[i + half][j]
+            ptx [[ mma.sync.aligned.m8n8k$k.row.col.$operand_types $rows, {${a_fragment[half + 1]}}, $b_fragment, $rows; ]]
+          end
+        else
+          ptx [[ mma.sync.aligned.m16n8k$k.row.col.$operand_types $c, $a_fragment, $b_fragment, $c; ]]
+        end
       end
     end
   end

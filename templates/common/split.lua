@@ -98,7 +98,7 @@ end
 function split.sums(kernel, args, thread, threads, sums, accumulate)
   local function add(partials)
     for position, sum in ipairs(sums) do
-      ptx [[ add.rn.${kernel.precision.sum} $sum, $sum, ${partials[position]}; ]]
+      ptx [[ add${kernel.precision.is_integer and "" or ".rn"}.${kernel.precision.sum} $sum, $sum, ${partials[position]}; ]]
     end
   end
   split.reduce(kernel, args, thread, threads, { state = sums, accumulate = accumulate, merge = add })

@@ -101,6 +101,12 @@ function walk.variant(name, shape, body, requires)
   }
 end
 
+---@param cell Cell
+---@return integer # elements of the input in the widest access, of which a walk's run has at most 8
+function walk.widest(cell)
+  return math.min(8, cell.precision.input.per_vector)
+end
+
 ---The usual two variants.
 ---@param width integer elements in a vector
 ---@param body WalkBody

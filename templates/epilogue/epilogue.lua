@@ -18,6 +18,8 @@ local epilogue = {}
 ---@field row integer from the thread's first result; the Destination says where that is in y
 ---@field column integer of the first value, likewise
 ---@field values Register[] in the type of the sums
+---@field a_sum Register? in a GEMM's tile that finds sums: that of the vector's row of A
+---@field b_sums Register[]? and those of its values' rows of B
 
 ---@class Stage
 ---@field load fun(vectors: Vector[])? starts to load what `apply` will need

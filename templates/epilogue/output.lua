@@ -157,9 +157,10 @@ end
 
 ---@param kernel Kernel
 ---@param destination Destination
+---@param y Elements? default: the precision's
 ---@return Stage
-function output.stage(kernel, destination)
-  local y = elements.of(kernel, "output")
+function output.stage(kernel, destination, y)
+  y = y or elements.of(kernel, "output")
   local function apply(vectors)
     kiln.phase("Round and store")
     local words_of = {}

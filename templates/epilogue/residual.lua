@@ -12,15 +12,20 @@ function residual.tensor(params)
   return { address = params.residual, row_bytes = params.residual_row_bytes }
 end
 
+---@class ScaledElements
+---@field element Elements
+---@field scale Register of their values
+
 ---A call adds its residual either before the activation or after it, so there are two stages, of which one acts.
 ---The first loads for both.
 ---@param kernel Kernel
 ---@param params Args the kernel's group `output`
 ---@param destination Destination
+---@param scaled ScaledElements? how to read a residual that is quantised
 ---@return Stage before
 ---@return Stage after
-function residual.stages(kernel, params, destination)
-  local element = elements.of(kernel, "output")
+function residual.stages(kernel, params, destination, scaled)
+  local element = scaled and scaled.element or elements.of(kernel, "output")
   local words_of = {} ---@type table<Vector, Register[]>
 
   local function load(vectors)
@@ -36,7 +41,7 @@ function residual.stages(kernel, params, destination)
           element:fetch_into("global", words_of[vector], #vector.values, address, exists)
         end,
         next_value = function(vector, address, exists) -- registers cannot be indexed, so each value is shifted in
-          element:shift(words_of[vector], element:fetch("global", 1, address, exists)[1])
+          element:shift(words_of[vector], element:fetch("global", 1, address, exists)[1], #vector.values)
         end,
       })
     end)
@@ -48,7 +53,11 @@ function residual.stages(kernel, params, destination)
       for _, vector in ipairs(vectors) do
         local addends = element:unpack(words_of[vector], element:values(#vector.values))
         for index, value in ipairs(vector.values) do
-          ptx [[ add.rn.${kernel.precision.sum} $value, $value, ${addends[index]}; ]]
+          if scaled then
+            ptx [[ fma.rn.f32 $value, ${addends[index]}, ${scaled.scale}, $value; ]]
+          else
+            ptx [[ add.rn.${kernel.precision.sum} $value, $value, ${addends[index]}; ]]
+          end
         end
       end
     end)

@@ -4,8 +4,9 @@ local walk = require("common.walk")
 
 kiln.operation {
   name = "heads",
+  precisions = { "f32", "f16", "bf16", "f64", "u8", "i8" },
   params = { { "walk", walk.params } },
   variants = function(cell)
-    return walk.shared_by_size("heads", cell, { walk.variants(cell.precision.input.per_vector, walk.copy(4)) })
+    return walk.shared_by_size("heads", cell, { walk.variants(walk.widest(cell), walk.copy(4)) })
   end,
 }

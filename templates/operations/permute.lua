@@ -9,12 +9,14 @@
 --   element_tiles  a transpose at any alignment (kernels/transpose/element_tiles.lua)
 --   general        anything, one element at a time
 local element_tiles = require("kernels.transpose.element_tiles")
+local lists = require("common.lists")
 local vector_tiles = require("kernels.transpose.vector_tiles")
 local walk = require("common.walk")
 
 kiln.operation {
   name = "permute",
   aliases = { "transpose" },
+  precisions = { "f32", "f16", "bf16", "f64", "u8", "i8" },
   params = {
     { "walk", walk.params },
     -- The rest are zero where nothing is worth transposing.
@@ -27,7 +29,8 @@ kiln.operation {
     { "slot_pitch", "u32", 2 }, -- the stride in shared memory, in 32nds of a slot
   },
   variants = function(cell)
-    local vectors, general = walk.variants(cell.precision.input.per_vector, walk.copy(walk.MAX_AXES))
-    return walk.shared_by_size("permute", cell, { vectors, vector_tiles(cell), element_tiles(cell), general })
+    local vectors, general = walk.variants(walk.widest(cell), walk.copy(walk.MAX_AXES))
+    local tiles = cell.precision.input.bits > 8 and { vector_tiles(cell) } or {} -- of bytes, a square is too large
+    return walk.shared_by_size("permute", cell, lists.joined({ vectors }, tiles, { element_tiles(cell), general }))
   end,
 }

@@ -120,7 +120,7 @@ for _, class in ipairs({ "max", "average", "clipped_average" }) do
       name = "pool",
       class = class,
       layout = layout,
-      precisions = { "f32", "f16", "bf16" },
+      precisions = lists.joined({ "f32", "f16", "bf16" }, layout == "nhwc" and { "u8", "i8" } or {}),
       params = PARAMS,
       variants = function(cell)
         return variants(cell, class, layout)

@@ -29,18 +29,18 @@ local function store_copies(args, loaded, address, guard, loops)
 end
 
 ---Half a vector with each element repeated.
----@param half Bits two words
----@param element_bytes 2|4
+---@param half Bits
+---@param element_bytes 1|2|4
 ---@return Bits
 local function doubled(half, element_bytes)
   local vector = { type = "b32" }
   for _, word in ipairs(half) do
     local first, second = word, word
-    if element_bytes == 2 then
+    if element_bytes < 4 then
       first, second = kiln.register("b32", "low_twice"), kiln.register("b32", "high_twice")
       ptx [[
-        prmt.b32 $first, $word, 0, 0x1010;
-        prmt.b32 $second, $word, 0, 0x3232;
+        prmt.b32 $first, $word, 0, ${element_bytes == 2 and "0x1010" or "0x1100"};
+        prmt.b32 $second, $word, 0, ${element_bytes == 2 and "0x3232" or "0x3322"};
       ]]
     end
     table.insert(vector, first)
@@ -76,7 +76,7 @@ end
 
 kiln.operation {
   name = "upsample",
-  precisions = { "f32", "f16", "bf16" },
+  precisions = { "f32", "f16", "bf16", "u8", "i8" },
   params = {
     { "walk", walk.params },
     { "spread", "divisor" },
@@ -84,7 +84,7 @@ kiln.operation {
     { "copy_bytes", "u64", COPY_LOOPS }, -- from one copy to the next along it, in y
   },
   variants = function(cell)
-    local shape = { width = cell.precision.input.per_vector, unroll = 1 }
+    local shape = { width = walk.widest(cell), unroll = 1 }
     local function in_vectors(name, spread)
       local requires = { { "spread", equals = spread }, { "run", at_least = shape.width // spread } }
       return walk.variant(name, shape, upsample(spread), requires)

@@ -28,7 +28,7 @@ local KIB = 1024
 ---@type table[]
 local ROWS = {
   -- sm  ptxas   PTX    shared threads blocks tensor f32  f64
-  {  72, "12.6", "6.3",  96,   2048,   32,       0,  64,  2, exact = true },
+  {  72, "12.6", "6.5",  96,   2048,   32,       0,  64,  2, exact = true },
   {  75, "12.6", "6.5",  64,   1024,   16,     512,  64,  2, default = true },
   {  80, "12.6", "7.4", 164,   2048,   32,    1024,  64, 32, default = true },
   {  86, "12.6", "7.4", 100,   1536,   16,     512, 128,  2, default = true },
@@ -94,7 +94,7 @@ for index, row in ipairs(ROWS) do
     cp_async = since_ampere,
     nan_min_max = since_ampere,
     packed_cvt = since_ampere,
-    mma = { f16 = since_turing, bf16 = since_ampere, tf32 = since_ampere },
+    mma = { f16 = since_turing, bf16 = since_ampere, tf32 = since_ampere, i8 = since_turing, u8 = since_turing },
     mma_depth_bytes = since_ampere and 32 or since_turing and 16 or nil,
     wgmma = row.wgmma ~= nil,
   }

@@ -67,6 +67,14 @@ static const struct recipe {
     {"gather_per_element", KILN_OP_GATHER, "outer=N extent=32 count=16 per_element=1"},
     {"rotary", KILN_OP_ROTARY, "batch=N heads=2 tokens=4 head_size=64 pairs=16 positions=16"},
     {"cache_append", KILN_OP_CACHE_APPEND, "batch=N heads=2 tokens=8 head_size=64 capacity=8"},
+    {"qlinear", KILN_OP_QLINEAR, "batch=N in_features=64 out_features=64"},
+    {"dense_qconv", KILN_OP_QCONV, LAYER PADDED_3X3},
+    {"depthwise_qconv", KILN_OP_QCONV, LAYER PADDED_3X3 "groups=16"},
+    {"qmatmul", KILN_OP_QMATMUL, "batch=N m=16 n=16 k=16"},
+    {"qadd", KILN_OP_QADD, "rows=N columns=64"},
+    {"dynamic_quantize", KILN_OP_QUANTIZE, "rows=N columns=64 dynamic=1"},
+    {"packed_linear", KILN_OP_PACKED_LINEAR, "batch=N in_features=128 out_features=64"},
+    {"packed_embedding", KILN_OP_PACKED_EMBEDDING, "count=N vocabulary=8 features=128"},
 };
 
 static void set_from_text(union descriptor *desc, const kiln_attribute_spec *attribute, char *text, int64_t items)
@@ -119,12 +127,15 @@ static int64_t count_elements(const struct recipe *recipe, const kiln_tensor_spe
 
 static kiln_dtype choose_dtype(const kiln_operation *operation, const kiln_tensor_spec *tensor)
 {
-    if (tensor->role == KILN_ROLE_BYTES)
+    if (tensor->role == KILN_ROLE_BYTES || tensor->role == KILN_ROLE_ANY_BYTE)
         return KILN_U8;
     if (kiln_output_spec(operation)->role == KILN_ROLE_CONVERTED)
         return tensor->is_written ? KILN_F16 : KILN_F32;
     if (tensor->role == KILN_ROLE_INDEX || tensor->role == KILN_ROLE_ANY_INDEX)
         return KILN_I32;
+    const kiln_precision *first = kiln_first_precision(operation->form->precisions);
+    if (first->dtypes[KILN_ROLE_INPUT] == KILN_I8)
+        return first->dtypes[tensor->role];
     return tensor->role == KILN_ROLE_SUM ? KILN_F32 : KILN_F16;
 }
 

@@ -1,4 +1,6 @@
 /* Which precision and activation a trial's next problem has. */
+#include <stdio.h>
+
 #include "inventory.h"
 #include "kernels.h"
 #include "trial.h"
@@ -8,21 +10,34 @@ static const struct precision {
     kiln_dtype dtype;
     kiln_math math;
     enum mixture mixture;
+    kiln_dtype integer_output;
 } precisions[] = {
-    {F32, KILN_F32, KILN_MATH_DEFAULT, UNMIXED},
-    {F16, KILN_F16, KILN_MATH_DEFAULT, UNMIXED},
-    {BF16, KILN_BF16, KILN_MATH_DEFAULT, UNMIXED},
-    {F64, KILN_F64, KILN_MATH_DEFAULT, UNMIXED},
-    {TF32, KILN_F32, KILN_MATH_TF32, UNMIXED},
-    {F16_BIAS32, KILN_F16, KILN_MATH_DEFAULT, F32_BIAS},
-    {BF16_BIAS32, KILN_BF16, KILN_MATH_DEFAULT, F32_BIAS},
-    {F16_OUT32, KILN_F16, KILN_MATH_DEFAULT, F32_BIAS_AND_OUTPUT},
-    {BF16_OUT32, KILN_BF16, KILN_MATH_DEFAULT, F32_BIAS_AND_OUTPUT},
-    {I32, KILN_I32, KILN_MATH_DEFAULT, UNMIXED},
-    {I64, KILN_I64, KILN_MATH_DEFAULT, UNMIXED},
-    {U8, KILN_U8, KILN_MATH_DEFAULT, UNMIXED},
-    {I8, KILN_I8, KILN_MATH_DEFAULT, UNMIXED},
-    {BOOL, KILN_BOOL, KILN_MATH_DEFAULT, UNMIXED},
+    {F32, KILN_F32, KILN_MATH_DEFAULT, UNMIXED, KILN_NO_DTYPE},
+    {F16, KILN_F16, KILN_MATH_DEFAULT, UNMIXED, KILN_NO_DTYPE},
+    {BF16, KILN_BF16, KILN_MATH_DEFAULT, UNMIXED, KILN_NO_DTYPE},
+    {F64, KILN_F64, KILN_MATH_DEFAULT, UNMIXED, KILN_NO_DTYPE},
+    {TF32, KILN_F32, KILN_MATH_TF32, UNMIXED, KILN_NO_DTYPE},
+    {F16_BIAS32, KILN_F16, KILN_MATH_DEFAULT, F32_BIAS, KILN_NO_DTYPE},
+    {BF16_BIAS32, KILN_BF16, KILN_MATH_DEFAULT, F32_BIAS, KILN_NO_DTYPE},
+    {F16_OUT32, KILN_F16, KILN_MATH_DEFAULT, F32_BIAS_AND_OUTPUT, KILN_NO_DTYPE},
+    {BF16_OUT32, KILN_BF16, KILN_MATH_DEFAULT, F32_BIAS_AND_OUTPUT, KILN_NO_DTYPE},
+    {I32, KILN_I32, KILN_MATH_DEFAULT, UNMIXED, KILN_NO_DTYPE},
+    {I64, KILN_I64, KILN_MATH_DEFAULT, UNMIXED, KILN_NO_DTYPE},
+    {U8, KILN_U8, KILN_MATH_DEFAULT, UNMIXED, KILN_NO_DTYPE},
+    {I8, KILN_I8, KILN_MATH_DEFAULT, UNMIXED, KILN_NO_DTYPE},
+    {BOOL, KILN_BOOL, KILN_MATH_DEFAULT, UNMIXED, KILN_NO_DTYPE},
+    {BYTES_TO_BYTES, KILN_I8, KILN_MATH_DEFAULT, UNMIXED, KILN_I8},
+    {BYTES_TO_BYTES, KILN_I8, KILN_MATH_DEFAULT, UNMIXED, KILN_U8},
+    {BYTES_TO_FLOATS, KILN_I8, KILN_MATH_DEFAULT, UNMIXED, KILN_F16},
+    {BYTES_TO_FLOATS, KILN_I8, KILN_MATH_DEFAULT, UNMIXED, KILN_BF16},
+    {BYTES_TO_FLOATS, KILN_I8, KILN_MATH_DEFAULT, UNMIXED, KILN_F32},
+    {BYTES_TO_SUMS, KILN_I8, KILN_MATH_DEFAULT, UNMIXED, KILN_I32},
+    {BYTES_TO_BYTES, KILN_U8, KILN_MATH_DEFAULT, UNMIXED, KILN_I8},
+    {BYTES_TO_BYTES, KILN_U8, KILN_MATH_DEFAULT, UNMIXED, KILN_U8},
+    {BYTES_TO_FLOATS, KILN_U8, KILN_MATH_DEFAULT, UNMIXED, KILN_F16},
+    {BYTES_TO_FLOATS, KILN_U8, KILN_MATH_DEFAULT, UNMIXED, KILN_BF16},
+    {BYTES_TO_FLOATS, KILN_U8, KILN_MATH_DEFAULT, UNMIXED, KILN_F32},
+    {BYTES_TO_SUMS, KILN_U8, KILN_MATH_DEFAULT, UNMIXED, KILN_I32},
 };
 
 static void use_precision(struct trial *t, const struct precision *p)
@@ -30,6 +45,7 @@ static void use_precision(struct trial *t, const struct precision *p)
     t->dtype = p->dtype;
     t->math = p->math;
     t->mixture = p->mixture;
+    t->integer_output = p->integer_output;
 }
 
 bool next_precision(struct trial *t, enum precisions set)
@@ -40,7 +56,8 @@ bool next_precision(struct trial *t, enum precisions set)
             use_precision(t, p);
             return true;
         }
-        passed_current |= p->dtype == t->dtype && p->math == t->math && p->mixture == t->mixture;
+        passed_current |= p->dtype == t->dtype && p->math == t->math && p->mixture == t->mixture &&
+                          p->integer_output == t->integer_output;
     }
     use_precision(t, &(struct precision){.dtype = KILN_NO_DTYPE});
     return false;
@@ -48,6 +65,11 @@ bool next_precision(struct trial *t, enum precisions set)
 
 const char *precision_name(const struct trial *t)
 {
+    static char name[16];
+    if (t->integer_output) {
+        snprintf(name, sizeof name, "%s_to_%s", kiln_dtype_name(t->dtype), kiln_dtype_name(t->integer_output));
+        return name;
+    }
     if (t->mixture == F32_BIAS)
         return t->dtype == KILN_F16 ? "f16_bias32" : "bf16_bias32";
     if (t->mixture == F32_BIAS_AND_OUTPUT)
@@ -62,13 +84,13 @@ kiln_dtype bias_dtype(const struct trial *t)
 
 kiln_dtype output_dtype(const struct trial *t)
 {
-    return t->mixture == F32_BIAS_AND_OUTPUT ? KILN_F32 : t->dtype;
+    return t->integer_output ? t->integer_output : t->mixture == F32_BIAS_AND_OUTPUT ? KILN_F32 : t->dtype;
 }
 
 void set_precision(struct trial *t, const char *name)
 {
     t->dtype = KILN_NO_DTYPE;
-    while (next_precision(t, ALL_AND_MIXED | INTEGER_DTYPES))
+    while (next_precision(t, ALL_AND_MIXED | INTEGER_DTYPES | INTEGER_LAYERS))
         if (strcmp(precision_name(t), name) == 0)
             return;
     fail_because("the tests know no precision named %s", name);

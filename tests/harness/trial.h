@@ -60,6 +60,7 @@ struct trial {
     kiln_dtype dtype; /* of the tensors made next */
     kiln_math math;
     enum mixture mixture;
+    kiln_dtype integer_output; /* that of y, in a precision of the integer layers */
     enum placement placement;
     int odd_one;
     int shifts[MAX_TENSORS];
@@ -125,6 +126,11 @@ enum precisions {
     U8 = 1 << 11,
     I8 = 1 << 12,
     BOOL = 1 << 13,
+    BYTES_TO_BYTES = 1 << 14,
+    BYTES_TO_FLOATS = 1 << 15,
+    BYTES_TO_SUMS = 1 << 16,
+    INTEGER_LAYERS = BYTES_TO_BYTES | BYTES_TO_FLOATS | BYTES_TO_SUMS,
+    BYTE_DTYPES = U8 | I8,
     INTEGER_DTYPES = I32 | I64 | U8 | I8 | BOOL,
     BIAS32 = F16_BIAS32 | BF16_BIAS32,
     OUT32 = F16_OUT32 | BF16_OUT32,

@@ -16,11 +16,12 @@ static void check(struct trial *t, kiln_head_move move, int64_t batch, int64_t s
     d.index = one_head ? draw(t, 0, heads - 1) : 0;
     int64_t moved = one_head ? 1 : heads, tokens = batch * sequence;
 
-    struct tensor *x = from_interleaved ? input(t, &d.x, tokens, heads * size) : input(t, &d.x, tokens * moved, size);
-    plant_special_values(x);
+    struct tensor *x = from_interleaved ? input_to_move(t, &d.x, tokens, heads * size) : input_to_move(t, &d.x, tokens * moved, size);
+    if (t->dtype < KILN_I32)
+        plant_special_values(x);
     struct bounded *want;
     if (move == KILN_INSERT_HEAD) {
-        struct tensor *y = input(t, &d.y, tokens, heads * size);
+        struct tensor *y = input_to_move(t, &d.y, tokens, heads * size);
         want = output_over(t, &d.y, y);
         for (int64_t i = 0; i < y->count; i++)
             want[i] = exact(y->values[i]);
@@ -40,7 +41,7 @@ static void check(struct trial *t, kiln_head_move move, int64_t batch, int64_t s
 static void heads_of_transformers_move_exactly(void **state)
 {
     struct trial *t = *state;
-    while (next_precision(t, ALL_DTYPES))
+    while (next_precision(t, ALL_DTYPES | BYTE_DTYPES))
         for (kiln_head_move move = KILN_SPLIT_HEADS; move <= KILN_INSERT_HEAD; move++)
             for (int size = 32; size <= 128; size *= 2)
                 check(t, move, 2, 13, 3, size);
@@ -49,7 +50,7 @@ static void heads_of_transformers_move_exactly(void **state)
 static void heads_move_exactly_for_random_shapes_pitches_and_alignments(void **state)
 {
     struct trial *t = *state;
-    while (next_precision(t, ALL_DTYPES))
+    while (next_precision(t, ALL_DTYPES | BYTE_DTYPES))
         for (kiln_head_move move = KILN_SPLIT_HEADS; move <= KILN_INSERT_HEAD; move++)
             for (t->placement = PACKED; t->placement < PLACEMENT_COUNT; t->placement++) {
                 int64_t batch = draw(t, 1, 3), sequence = draw(t, 1, 20), heads = draw(t, 1, 5);

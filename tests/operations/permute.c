@@ -19,8 +19,9 @@ static void check(struct trial *t, int rank, const int64_t *shape, const int *or
         count *= shape[axis];
         digits = 10 * digits + order[rank - 1 - axis];
     }
-    struct tensor *x = input(t, &d.x, count / columns, columns);
-    plant_special_values(x);
+    struct tensor *x = input_to_move(t, &d.x, count / columns, columns);
+    if (t->dtype < KILN_I32)
+        plant_special_values(x);
     struct bounded *want = output(t, &d.y, count / y_columns, y_columns);
     for (int64_t i = 0; i < count; i++) {
         int64_t in_x = 0, rest = i;
@@ -36,7 +37,7 @@ static void check(struct trial *t, int rank, const int64_t *shape, const int *or
 static void permute_transposes_whole_and_ragged_tiles(void **state)
 {
     struct trial *t = *state;
-    while (next_precision(t, ALL_DTYPES)) {
+    while (next_precision(t, ALL_DTYPES | BYTE_DTYPES)) {
         check(t, 2, (int64_t[]){72, 80}, (int[]){1, 0});
         check(t, 4, (int64_t[]){2, 16, 3, 24}, (int[]){3, 0, 2, 1});
         check(t, 3, (int64_t[]){2, 37, 33}, (int[]){0, 2, 1});
@@ -57,7 +58,7 @@ static void permute_moves_any_few_channels_first_and_last(void **state)
 static void permute_takes_six_axes_that_do_not_merge(void **state)
 {
     struct trial *t = *state;
-    while (next_precision(t, ALL_DTYPES)) {
+    while (next_precision(t, ALL_DTYPES | BYTE_DTYPES)) {
         check(t, 6, (int64_t[]){2, 3, 2, 3, 2, 8}, (int[]){4, 3, 2, 1, 0, 5});
         check(t, 6, (int64_t[]){16, 2, 2, 2, 2, 16}, (int[]){5, 4, 3, 2, 1, 0});
     }
@@ -66,7 +67,7 @@ static void permute_takes_six_axes_that_do_not_merge(void **state)
 static void permute_is_right_for_random_orders_pitches_and_alignments(void **state)
 {
     struct trial *t = *state;
-    while (next_precision(t, ALL_DTYPES)) {
+    while (next_precision(t, ALL_DTYPES | BYTE_DTYPES)) {
         for (int round = 0; round < 3 * PLACEMENT_COUNT; round++) {
             t->placement = (enum placement)(round % PLACEMENT_COUNT);
             int rank = (int)draw(t, 1, 4), order[4] = {0};

@@ -2,6 +2,7 @@
 
 #include "harness/layer_tensors.h"
 #include "harness/sweep.h"
+#include "reference/integers.h"
 
 /* ONNX's number of windows along an axis. */
 static int64_t windows_along(const kiln_pool_desc *d, int axis)
@@ -50,6 +51,10 @@ static struct bounded pooled(const kiln_pool_desc *d, const double *plane, int64
         sum += value;
         magnitude += fabs(value);
     }
+    if (is_byte(d->x.dtype) && d->kind == KILN_MAX_POOL)
+        return exact(fmax(max, lowest_byte(d->x.dtype)));
+    if (is_byte(d->x.dtype))
+        return exact(count > 0 ? nearbyint(sum / count) : 0);
     if (d->kind == KILN_MAX_POOL)
         return exact(max);
     double error = magnitude * sum_error(d->x.dtype, KILN_MATH_DEFAULT, taps);
@@ -64,9 +69,10 @@ static void check(struct trial *t, kiln_pool_desc d)
     const int64_t planes = d.batch * d.channels, step = is_last ? d.channels : 1;
     const struct extent in = input_extent(d.layout, d.batch, d.channels, &d.window);
     const struct extent out = output_extent(d.layout, d.batch, d.channels, &fitted);
-    struct tensor *x = input(t, &d.x, in.rows, in.columns);
-    rescale(x, 1, -2); /* so that padding taken for zeros would win a maximum */
-    if (x->count > 20) {
+    struct tensor *x = is_byte(t->dtype) ? input_to_move(t, &d.x, in.rows, in.columns) : input(t, &d.x, in.rows, in.columns);
+    if (!is_byte(t->dtype))
+        rescale(x, 1, -2); /* so that padding taken for zeros would win a maximum */
+    if (!is_byte(t->dtype) && x->count > 20) {
         set_value(x, draw(t, 0, x->count - 1), NAN);
         set_value(x, draw(t, 0, x->count - 1), -INFINITY);
     }
@@ -96,11 +102,17 @@ static kiln_pool_desc square(int form, int64_t batch, int64_t side, int64_t filt
     return d;
 }
 
+/* Bytes are pooled only with their channels last. */
+static int form_count(const struct trial *t)
+{
+    return is_byte(t->dtype) ? 2 : 4;
+}
+
 static void pool_is_right_for_the_windows_of_networks(void **state)
 {
     struct trial *t = *state;
-    while (next_precision(t, MODEL_DTYPES))
-        for (int form = 0; form < 4; form++) {
+    while (next_precision(t, MODEL_DTYPES | BYTE_DTYPES))
+        for (int form = 0; form < form_count(t); form++) {
             check(t, square(form, 2, 11, 3, 2, 1));
             check(t, square(form, 1, 6, 2, 2, 0));
             check(t, square(form, 1, 5, 5, 1, 2));
@@ -111,8 +123,8 @@ static void pool_is_right_for_the_windows_of_networks(void **state)
 static void pool_is_right_for_random_windows_pitches_and_alignments(void **state)
 {
     struct trial *t = *state;
-    while (next_precision(t, MODEL_DTYPES))
-        for (int form = 0; form < 4; form++)
+    while (next_precision(t, MODEL_DTYPES | BYTE_DTYPES))
+        for (int form = 0; form < form_count(t); form++)
             for (t->placement = PACKED; t->placement < PLACEMENT_COUNT; t->placement++) {
                 kiln_pool_desc d = square(form, draw(t, 1, 2), 1, 1, 1, 0);
                 kiln_window *w = &d.window;
@@ -217,8 +229,8 @@ static void pool_is_right_at_every_edge(void **state)
 {
     SWEEP(*state, "pool",
           {check_sizes,
-           {[PIXELS] = {"count", 20, .scale = 8},
-            [CHANNELS] = {"", 8, .every_up_to = 17},
+           {[PIXELS] = {"count", 20, .scale = 16},
+            [CHANNELS] = {"", 16, .every_up_to = 17},
             [FILTER_HEIGHT] = {"filter1", 2, .every_up_to = 5},
             [FILTER_WIDTH] = {"filter2", 3, .every_up_to = 5},
             [STRIDE] = {"", 1, .every_up_to = 4},

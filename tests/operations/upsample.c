@@ -16,8 +16,9 @@ static void check(struct trial *t, kiln_layout layout, int64_t batch, int64_t ch
     const bool is_last = layout == KILN_NHWC;
     const int64_t inner = is_last ? channels : 1, columns = is_last ? channels : extents[axes - 1];
     const int64_t y_columns = is_last ? channels : columns * factor[axes - 1];
-    struct tensor *x = input(t, &d.x, count / columns, columns);
-    plant_special_values(x);
+    struct tensor *x = input_to_move(t, &d.x, count / columns, columns);
+    if (t->dtype < KILN_I32)
+        plant_special_values(x);
     struct bounded *want = output(t, &d.y, count * growth / y_columns, y_columns);
     for (int64_t i = 0; i < count * growth; i++) {
         int64_t in_x = i % inner, rest = i / inner, stride = inner;
@@ -34,7 +35,7 @@ static void check(struct trial *t, kiln_layout layout, int64_t batch, int64_t ch
 static void upsample_repeats_pixels_in_both_layouts(void **state)
 {
     struct trial *t = *state;
-    while (next_precision(t, MODEL_DTYPES))
+    while (next_precision(t, MODEL_DTYPES | BYTE_DTYPES))
         for (kiln_layout layout = KILN_NHWC; layout <= KILN_NCHW; layout++) {
             check(t, layout, 2, 24, 2, (int64_t[]){4, 12}, (int64_t[]){2, 2});
             check(t, layout, 2, 8, 3, (int64_t[]){2, 3, 4}, (int64_t[]){2, 3, 2});
@@ -45,7 +46,7 @@ static void upsample_repeats_pixels_in_both_layouts(void **state)
 static void upsample_is_right_for_random_shapes_pitches_and_alignments(void **state)
 {
     struct trial *t = *state;
-    while (next_precision(t, MODEL_DTYPES))
+    while (next_precision(t, MODEL_DTYPES | BYTE_DTYPES))
         for (kiln_layout layout = KILN_NHWC; layout <= KILN_NCHW; layout++) {
             for (int round = 0; round < 2 * PLACEMENT_COUNT; round++) {
                 t->placement = (enum placement)(round % PLACEMENT_COUNT);
@@ -80,7 +81,7 @@ static void check_channels_first(struct trial *t, const int64_t *size)
 static void upsample_is_right_at_every_edge(void **state)
 {
     SWEEP(*state, "upsample",
-          {check_channels_last, {{"count", 3, .scale = 8}, {"", 8, .powers_up_to = 64}, {"", 2, .every_up_to = 5}}},
+          {check_channels_last, {{"count", 3, .scale = 16}, {"", 16, .powers_up_to = 64}, {"", 2, .every_up_to = 5}}},
           {check_channels_first, {{"count", 8, .scale = 2}, {"", 1, .every_up_to = 5}, {"", 2, .every_up_to = 5}}});
 }
 

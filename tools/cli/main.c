@@ -50,6 +50,7 @@ static const char usage[] =
     "A model is baked for the device and compiled with $CC. A manifest that has `models` may take its place.\n"
     "  --shape INPUT=1,3,640,640  Fix an input's shape, where no file of inputs does; may be repeated\n"
     "  precision=f16              Or f32 or bf16: the type of the tensors inside\n"
+    "  weights=int4               Or int8: quantise the weights of linear layers\n"
     "  optimise=0                 Fuse nothing\n"
     "  model=NAME, shapes=LABEL   Pick one of a manifest's models, and one of its sets of shapes\n"
     "  tolerance=0.02             For check: the relative error that counts as drift\n"

@@ -329,6 +329,8 @@ static kiln_dtype stated_dtype(const struct solver *s, const struct binding *bin
         return KILN_I32;
     if (role == KILN_ROLE_ANY_INDEX)
         return read_dtype(p, "index_dtype", KILN_I64);
+    if (role == KILN_ROLE_ANY_BYTE)
+        return read_dtype(p, "to", KILN_U8);
     if (role == KILN_ROLE_MASK)
         return read_dtype(p, "mask_dtype", p->bindings[0].operand->dtype);
     if (role == KILN_ROLE_CONVERTED)

@@ -42,10 +42,16 @@ static void fill_with_integers(uint8_t *host, size_t count, size_t size, uint64_
 
 /* Ids cover their table, and a gather's indices its axis. Other wide integers may be indices too, and 0 is the only one
  * that is always valid. */
-static uint64_t integer_limit(const struct problem *p, kiln_dtype dtype)
+static uint64_t integer_limit(const struct problem *p, const struct binding *binding)
 {
+    const kiln_operand *operand = binding->operand;
+    const kiln_dtype dtype = operand->dtype;
     if (p->desc.embedding.head.op == KILN_OP_EMBEDDING)
         return (uint64_t)p->desc.embedding.vocabulary;
+    if (operand == &p->desc.packed_embedding.ids && p->desc.head.op == KILN_OP_PACKED_EMBEDDING)
+        return (uint64_t)p->desc.packed_embedding.vocabulary;
+    if (strcmp(binding->name, "words") == 0)
+        return UINT64_C(1) << 32;
     if (p->desc.head.op == KILN_OP_GATHER && dtype == p->desc.gather.indices.dtype)
         return (uint64_t)p->desc.gather.extent;
     return dtype == KILN_BOOL ? 2 : kiln_dtype_size(dtype) == 1 ? 256 : 1;
@@ -104,7 +110,7 @@ static kiln_status fill_tensor(struct workload *work, int index, uint64_t *state
     if (p->desc.head.op == KILN_OP_ATTENTION && binding->operand == &p->desc.attention.lengths)
         fill_with_full_lengths(host, stride / size, &p->desc.attention);
     else if (dtype >= KILN_I32)
-        fill_with_integers(host, stride / size, size, integer_limit(p, dtype), state);
+        fill_with_integers(host, stride / size, size, integer_limit(p, binding), state);
     else
         fill_with_reals(host, stride / size, dtype, !strstr(binding->name, "bn_var"), state);
     for (int copy = 1; copy < work->copies; copy++)

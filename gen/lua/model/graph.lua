@@ -12,11 +12,19 @@ local shapes = require("model.shapes")
 ---@field shape integer[] of rank 0 for a scalar
 ---@field constant Tensor?
 ---@field producer GraphNode? neither an input of the graph nor a constant has one
+---@field quantized QuantizedConstant? what a constant was dequantised from
+
+---constant = (levels - zero) * scale. The three have one shape.
+---@class QuantizedConstant
+---@field levels Tensor
+---@field scale Tensor
+---@field zero Tensor
 
 ---An ONNX node, as messages and reports name it.
 ---@class Origin
 ---@field name string
 ---@field op string
+---@field why_float string? for a product in a quantised model that does not run on its integers
 
 ---@class GraphNode
 ---@field op string a primitive
@@ -136,6 +144,18 @@ local function folded(node)
   end
 end
 
+---@param node GraphNode whose inputs are constants
+---@return QuantizedConstant? # that of its result, if it only rearranges a dequantised constant
+local function moved_levels(node)
+  local before = (node.op == "transpose" or node.op == "reshape") and node.inputs[1].quantized
+  local move = folding[node.op]
+  return before and {
+    levels = move(node.attrs, before.levels),
+    scale = move(node.attrs, before.scale),
+    zero = move(node.attrs, before.zero),
+  } or nil
+end
+
 ---Appends a node, after checking it and inferring its outputs. No node is made if its result is a constant, is empty,
 ---or is its own input, so the values that come back may be old ones.
 ---@param op string a primitive
@@ -173,7 +193,9 @@ function Graph:add(op, inputs, attrs, origins)
   end
   local tensor = folded(node)
   if tensor then
-    return self:constant(tensor)
+    local value = self:constant(tensor)
+    value.quantized = moved_levels(node)
+    return value
   end
   for _, input in ipairs(node.inputs) do
     check(not input or shapes.count(input.shape) > 0, "an input is empty, which no kernel takes")

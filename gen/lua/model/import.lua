@@ -27,7 +27,7 @@ local MAX_PROBLEMS_SHOWN, MAX_NODES_SHOWN = 100, 5 -- the second is for each pro
 ---@field file OnnxFile
 ---@field graph Graph
 ---@field known Catalog
----@field rule_of fun(node: OnnxNode): OperatorRule?
+---@field rule_of fun(node: OnnxNode|{ op: string }): OperatorRule?
 ---@field problems table<integer|string, ImportProblem> a list, which also has each under its operator and reason
 local Importer = {}
 Importer.__index = Importer
@@ -129,6 +129,9 @@ function Importer:node(node, scope, is_read)
   rule_node.opset, rule_node.output_count = self.file.opsets[node.domain] or 1, #node.outputs
   function rule_node.wants(index)
     return node.outputs[index] ~= "" and is_read[node.outputs[index]] or false
+  end
+  function rule_node.as(op, ...)
+    return assert(self.rule_of({ op = op }), "there is no rule for " .. op).build(rule_node, ...)
   end
   function rule_node.inline(nested)
     local outputs = self:nodes(nested, setmetatable({}, { __index = scope }))

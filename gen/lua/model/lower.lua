@@ -16,13 +16,16 @@ local lower = {}
 ---@field precision "f16"|"f32"|"bf16"|nil default: f16
 ---@field keep_f32 table<string, boolean>? names of ONNX nodes
 ---@field optimise boolean? false: every result has a buffer of its own, and a first layer is left as it is
+---@field packing WeightPacking? for the weights of linear layers
 
 ---@class Lowering
 ---@field builder Builder
 ---@field precision PrecisionPolicy
 ---@field homes Homes
 ---@field readers table<Value, GraphNode[]>
+---@field nodes GraphNode[]
 ---@field optimises boolean
+---@field packing WeightPacking?
 ---@field padded_pictures table<Value, View> with further channels of zeros, which their producers added
 ---@field package path string
 ---@field package views table<Value, View>
@@ -30,7 +33,7 @@ local Lowering = {}
 Lowering.__index = Lowering
 
 ---Emits the steps of one node. It gets a view of each input that is there, and gives one of each output.
----@alias Lowerer fun(lowering: Lowering, node: GraphNode, ...: View): View, View?
+---@alias Lowerer fun(lowering: Lowering, node: GraphNode, ...: View): View, View?, View?
 
 ---@type table<string, Lowerer>
 local LOWERERS = {
@@ -39,7 +42,7 @@ local LOWERERS = {
   elementwise = require("model.lower.elementwise").lower,
   matmul = require("model.lower.matmul"),
 }
-for _, family in ipairs({ "images", "layers", "moves", "norms", "reductions" }) do
+for _, family in ipairs({ "images", "integers", "layers", "moves", "norms", "reductions" }) do
   for op, lowerer in pairs(require("model.lower." .. family)) do
     LOWERERS[op] = lowerer
   end
@@ -114,7 +117,9 @@ function lower.plan(graph, options)
     precision = precision,
     homes = Homes.new(graph, outputs, builder, precision, optimises),
     readers = readers,
+    nodes = graph.nodes,
     optimises = optimises,
+    packing = options.packing,
     padded_pictures = {},
     path = graph.path,
     views = views,

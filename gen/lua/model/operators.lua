@@ -17,6 +17,7 @@ local operators = {}
 ---@field domain string? default: ONNX's own
 ---@field inputs integer|[integer, number]|nil how many, or the least and the most; default: 1
 ---@field attributes table<string, AttributeSpec>? any other is refused
+---@field attributes_of string? an operator of ONNX's own domain, whose attributes it has too
 ---@field build fun(node: RuleNode, ...: Value): ... gives the outputs; an input that is left out is nil
 ---@field where string? set when it is declared
 ---@field folder integer? the position of its template folder, where Kiln's own is 1
@@ -46,7 +47,7 @@ local KINDS = {
   graph = function(value) return type(value) == "table" and value.nodes ~= nil end,
 }
 
-local RULE_KEYS = { "attributes", "build", "domain", "inputs" }
+local RULE_KEYS = { "attributes", "attributes_of", "build", "domain", "inputs" }
 
 ---@param domain string?
 ---@param op string
@@ -76,8 +77,22 @@ local function check_rule(rule, where)
   end
 end
 
+---@param rule OperatorRule
+---@param rules table<string, OperatorRule>
+local function inherit_attributes(rule, rules)
+  if not rule.attributes_of then
+    return
+  end
+  local other = rules[key_of(nil, tostring(rule.attributes_of))]
+    or errors.raise(rule.where, "there is no rule for '%s' to take attributes from", rule.attributes_of)
+  rule.attributes = rule.attributes or {}
+  for name, spec in pairs(other.attributes or {}) do
+    rule.attributes[name] = rule.attributes[name] or spec
+  end
+end
+
 ---@param folders string[] Kiln's own, then the user's. A rule takes the place of one from an earlier folder.
----@return fun(node: OnnxNode): OperatorRule?
+---@return fun(node: OnnxNode|{ op: string }): OperatorRule?
 function operators.load(folders)
   local rules, position = {}, 1
   local onnx = { shapes = shapes, tensor = {} }
@@ -102,6 +117,9 @@ function operators.load(folders)
         sandbox.run(files.shown(path), nil, sandbox.compile(sandbox.read(path), path, environment))
       end
     end
+  end
+  for _, key in ipairs(lists.keys(rules)) do
+    inherit_attributes(rules[key], rules)
   end
   return function(node)
     return rules[key_of(node.domain, node.op)]

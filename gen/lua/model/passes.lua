@@ -4,8 +4,9 @@ local Rewriter = require("model.passes.rewriter")
 local passes = {}
 
 ---@class PassOptions
----@field optimise boolean? false runs only the passes that 16-bit floats need to be right
+---@field optimise boolean? false runs only the passes that 16-bit floats and quantised models need
 ---@field precision string? of the floats inside the model; default: f16
+---@field keep_f32 table<string, boolean>? names of ONNX nodes
 
 ---Gives what replaces y, the first output of its node, or nothing if the rule does not apply.
 ---@alias RewriteRule fun(edit: Rewriter, y: Value, node: GraphNode): Value?
@@ -13,7 +14,7 @@ local passes = {}
 ---The rules for each primitive, which are tried in order. Or, a function that changes the graph itself.
 ---@alias Pass table<string, RewriteRule[]>|fun(graph: Graph, options: PassOptions)
 
----@type { name: string, guards_range: boolean? }[]
+---@type { name: string, guards_range: boolean?, always: boolean? }[]
 local ORDER = {
   { name = "no_ops" },
   { name = "moves" },
@@ -21,9 +22,13 @@ local ORDER = {
   { name = "pads" },
   { name = "activations" },
   { name = "norms", guards_range = true },
+  { name = "quantized_moves" },
+  { name = "integer_layers", always = true },
+  { name = "pads" },
   { name = "attention" },
   { name = "weights" },
   { name = "epilogues" },
+  { name = "requantization", always = true },
   { name = "separable" },
   { name = "siblings" },
   { name = "duplicates" },
@@ -36,7 +41,7 @@ local ORDER = {
 function passes.run(graph, options)
   graph:tidy()
   for _, entry in ipairs(ORDER) do
-    if options.optimise ~= false or entry.guards_range and options.precision ~= "f32" then
+    if options.optimise ~= false or entry.always or entry.guards_range and options.precision ~= "f32" then
       local pass = require("model.passes." .. entry.name) ---@type Pass
       if type(pass) == "function" then
         pass(graph, options)

@@ -67,6 +67,7 @@ local function plan_of(model, set, known)
     precision = model.precision,
     optimise = model.optimise,
     keep_f32 = model.keep_f32,
+    packing = model.packing,
   }
   progress.show(model.name .. ": importing")
   local graph = import.graph(model.file, options, known)

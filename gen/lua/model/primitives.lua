@@ -3,6 +3,7 @@
 -- Each function checks its node and returns the outputs. It also fills in the attributes that were left out, so
 -- whoever reads a node finds them all. Axes count from 0 and are never negative. An optional input is `false` or nil.
 local shapes = require("model.shapes")
+local whole_factors = require("model.whole_factors")
 
 local text = shapes.text
 
@@ -15,6 +16,7 @@ local text = shapes.text
 local primitives = {}
 
 local IS_FLOAT = { f32 = true, f16 = true, bf16 = true, f64 = true }
+local IS_BYTE = { i8 = true, u8 = true }
 local MAX_SPATIAL_AXES = 3
 local MAX_STEP = 1 << 31 -- of a stride, a dilation, a padding or a repeat, so that no product of two wraps around
 
@@ -184,7 +186,7 @@ end
 
 ---kind is "max" or "average". count_pad makes an average divide by the taps in x and its padding.
 function primitives.pool(check, attrs, x)
-  check_floats(check, x)
+  check(IS_FLOAT[x.dtype] or IS_BYTE[x.dtype], "it takes floats or bytes, not %s", x.dtype)
   attrs.ceil_mode, attrs.count_pad = attrs.ceil_mode or false, attrs.count_pad or false
   return output(x, windowed_shape(check, attrs, x, attrs.window, x.shape[2]))
 end
@@ -194,7 +196,6 @@ end
 ---and rounding are ONNX's words, as the tool takes them.
 function primitives.resize(check, attrs, x)
   local rank = #x.shape
-  check_floats(check, x)
   check_list(check, "the size", attrs.size, rank, 1)
   attrs.mode, attrs.coordinates = attrs.mode or "nearest", attrs.coordinates or "half_pixel"
   attrs.rounding, attrs.cubic_a = attrs.rounding or "round_prefer_floor", attrs.cubic_a or -0.75
@@ -202,6 +203,9 @@ function primitives.resize(check, attrs, x)
   attrs.scale = attrs.scale or shapes.filled(rank, 0.0)
   attrs.crop_start = attrs.crop_start or shapes.filled(rank, 0.0)
   attrs.crop_end = attrs.crop_end or shapes.filled(rank, 1.0)
+  if not (IS_BYTE[x.dtype] and whole_factors.along(attrs, x.shape, shapes.axes(1, rank + 1))) then
+    check_floats(check, x)
+  end
   return output(x, attrs.size)
 end
 
@@ -250,6 +254,48 @@ function primitives.attention(check, attrs, q, k, v, mask)
   attrs.scale = attrs.scale or (1 / math.sqrt(q.shape[4]))
   attrs.causal, attrs.causal_offset = attrs.causal or false, attrs.causal_offset or 0
   return output(q, shapes.with(q.shape, 3, v.shape[4]))
+end
+
+-- ---- Quantised tensors ----
+
+---real = (integer - zero) * scale
+---@class Scaling
+---@field scale number
+---@field zero integer
+
+---These two have attrs.scaling, and give attrs.dtype.
+function primitives.quantize(check, attrs, x)
+  check_floats(check, x)
+  return { dtype = attrs.dtype, shape = x.shape }
+end
+
+function primitives.dequantize(check, attrs, x)
+  check_floats(check, { dtype = attrs.dtype, shape = {} })
+  return { dtype = attrs.dtype, shape = x.shape }
+end
+
+---Gives the bytes, their scale and their zero point.
+function primitives.dynamic_quantize(check, _, x)
+  check_floats(check, x)
+  return { dtype = "u8", shape = x.shape }, { dtype = "f32", shape = {} }, { dtype = "u8", shape = {} }
+end
+
+---An integer layer has the shapes and the attributes of its float one, and gives attrs.dtype. After x, w, the bias and
+---the residual come w_scale, w_zero, device_x_scale and device_x_zero. attrs.x, inner, residual and y are Scalings.
+---kiln_quantization describes them all.
+for _, op in ipairs({ "conv", "linear", "matmul" }) do
+  primitives["q" .. op] = function(check, attrs, x, w, bias, residual)
+    check(IS_BYTE[x.dtype] and w.dtype == "i8", "it takes 8-bit integers, not %s", x.dtype)
+    local y = primitives[op](check, attrs, { dtype = "f32", shape = x.shape }, { dtype = "f32", shape = w.shape }, bias, residual)
+    return { dtype = attrs.dtype, shape = y.shape }
+  end
+end
+
+---A linear layer whose weights have attrs.bits, attrs.group_size and attrs.depth. After x, the levels, the bias and the
+---residual come the scales and the zero points; packed_weights.lua describes them.
+function primitives.packed_linear(check, attrs, x, levels, bias, residual, scales)
+  check_floats(check, scales)
+  return primitives.linear(check, attrs, x, { dtype = "f32", shape = { levels.shape[1], attrs.depth } }, bias, residual)
 end
 
 -- ---- Along axes ----

@@ -1,5 +1,6 @@
 -- What a bake says about a model: a summary for the terminal, and NAME.txt, which adds the steps with their nodes.
 local lists = require("lists")
+local products = require("model.report_products")
 local words = require("words")
 
 local report = {}
@@ -48,7 +49,12 @@ function report.summary(model, selected)
       table.insert(lines, row:format(each.label, printable(device.title), table.unpack(figures)))
     end
   end
-  return table.concat(lines, "\n")
+  local targets = {}
+  for _, device in ipairs(selected.devices) do
+    lists.include(targets, device.target)
+  end
+  local ways = products.summary(products.verdicts(model.plans[1].plan), targets)
+  return table.concat(table.move(ways, 1, #ways, #lines + 1, lines), "\n")
 end
 
 ---@param lines string[]
@@ -75,6 +81,10 @@ end
 ---@return string
 function report.steps(model, selected)
   local lines = { report.summary(model, selected) }
+  for index, verdict in ipairs(products.verdicts(model.plans[1].plan)) do
+    lines[#lines + 1] = index == 1 and "\nThe products:" or nil
+    table.insert(lines, printable(("  node %s (%s): %s"):format(verdict.origin.name, verdict.origin.op, verdict.text)))
+  end
   for _, each in ipairs(model.plans) do
     local arena = "\nFor the shapes '%s' the arena has %d bytes, and at most %d are live at once."
     table.insert(lines, arena:format(each.label, each.plan.arena_bytes, each.plan.peak_live_bytes))

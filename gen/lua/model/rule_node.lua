@@ -9,6 +9,7 @@ local shapes = require("model.shapes")
 ---@field opset integer the version of the node's domain
 ---@field output_count integer
 ---@field wants fun(index: integer): boolean whether anything reads that output, counting from 1
+---@field as fun(op: string, ...: Value?): ... builds the node as that operator of ONNX's, from other inputs
 ---@field inline fun(graph: OnnxGraph): ... imports a nested graph in the node's place, and gives its outputs
 ---@field graph Graph
 ---@field known Catalog

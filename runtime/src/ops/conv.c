@@ -30,35 +30,18 @@ static const kiln_tensor_spec conv_tensors[] = {
     {TENSOR(y, OUTPUT), OUTPUT_IMAGES(out_channels), .is_written = true},
 };
 
-static kiln_conv_class classify_conv(const DESC *desc)
-{
-    const kiln_window *window = &desc->window;
-    if (desc->groups > 1)
-        return desc->groups == desc->in_channels ? KILN_CONV_DEPTHWISE : KILN_CONV_GROUPED;
-    for (int axis = 0; axis < window->axes; axis++)
-        if (window->filter[axis] > 1 || window->stride[axis] > 1 || window->pad_before[axis] || window->pad_after[axis])
-            return KILN_CONV_DENSE;
-    return KILN_CONV_POINTWISE;
-}
-
 /* The stage with its sizes, and no tensors yet. */
 static kiln_conv_stage conv_stage_of(const kiln_problem *problem)
 {
     const DESC *desc = problem->desc;
     return (kiln_conv_stage){
         .geometry = kiln_geometry_of(problem->derived, &desc->window, desc->layout, desc->batch),
-        .kind = classify_conv(desc),
+        .kind = kiln_conv_class_of(&desc->window, desc->groups, desc->in_channels),
         .in_channels = desc->in_channels,
         .out_channels = desc->out_channels,
         .groups = desc->groups,
         .residual_after = desc->residual_after,
     };
-}
-
-/* The number of terms in each sum: the K of the implicit GEMM. */
-static int64_t conv_depth(const kiln_conv_stage *stage)
-{
-    return stage->in_channels / stage->groups * stage->geometry.taps;
 }
 
 bool kiln_check_groups(kiln_call *call, int64_t groups, int64_t in_channels, int64_t out_channels)
@@ -77,7 +60,7 @@ static bool check_conv(kiln_call *call, kiln_problem *problem)
         return false;
     const kiln_conv_stage stage = conv_stage_of(problem);
     problem->form = &conv_forms[stage.kind][desc->layout];
-    return kiln_check_size(call, "the number of terms in a sum", conv_depth(&stage), 1, KILN_MAX_EXTENT);
+    return kiln_check_size(call, "the number of terms in a sum", kiln_conv_depth(&stage), 1, KILN_MAX_EXTENT);
 }
 
 bool kiln_set_channel_terms(kiln_call *call, const kiln_problem *problem, kiln_channel_args *channel,
@@ -102,7 +85,7 @@ static void fill_conv_args(kiln_conv_args *args, const kiln_conv_stage *stage)
     const bool is_depthwise = stage->kind == KILN_CONV_DEPTHWISE;
     *args = (kiln_conv_args){
         .pixels = (uint32_t)geometry->pixels,
-        .k = (uint32_t)conv_depth(stage),
+        .k = (uint32_t)kiln_conv_depth(stage),
         .groups = (uint32_t)stage->groups,
         .n = kiln_divisor_of((uint64_t)group_out),
         .batch = (uint32_t)geometry->batch,
@@ -175,7 +158,7 @@ kiln_status kiln_conv_inspect(const kiln_conv_desc *desc, kiln_conv_info *info)
     info->kind = stage.kind;
     info->m = stage.geometry.pixels;
     info->n = stage.out_channels / stage.groups;
-    info->k = conv_depth(&stage);
+    info->k = kiln_conv_depth(&stage);
     return KILN_OK;
 }
 

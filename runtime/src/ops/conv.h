@@ -33,6 +33,22 @@ typedef struct kiln_conv_stage {
     } args;
 } kiln_conv_stage;
 
+static inline kiln_conv_class kiln_conv_class_of(const kiln_window *window, int64_t groups, int64_t in_channels)
+{
+    if (groups > 1)
+        return groups == in_channels ? KILN_CONV_DEPTHWISE : KILN_CONV_GROUPED;
+    for (int axis = 0; axis < window->axes; axis++)
+        if (window->filter[axis] > 1 || window->stride[axis] > 1 || window->pad_before[axis] || window->pad_after[axis])
+            return KILN_CONV_DENSE;
+    return KILN_CONV_POINTWISE;
+}
+
+/* The number of terms in each sum: the K of the implicit GEMM. */
+static inline int64_t kiln_conv_depth(const kiln_conv_stage *stage)
+{
+    return stage->in_channels / stage->groups * stage->geometry.taps;
+}
+
 /* Checks that the groups divide both numbers of channels. */
 bool kiln_check_groups(kiln_call *call, int64_t groups, int64_t in_channels, int64_t out_channels);
 

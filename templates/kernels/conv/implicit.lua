@@ -6,9 +6,12 @@ local copy = require("common.copy")
 local core = require("kernels.gemm.core")
 local cost = require("kernels.gemm.cost")
 local im2col = require("kernels.conv.im2col")
+local integer_shapes = require("kernels.gemm.integer_shapes")
 local lists = require("common.lists")
 local loaders = require("kernels.gemm.loaders")
 local output = require("epilogue.output")
+local quantized = require("common.quantized")
+local requantize = require("epilogue.requantize")
 local results = require("kernels.gemm.results")
 local shapes = require("kernels.gemm.shapes")
 local sources = require("kernels.gemm.sources")
@@ -94,8 +97,11 @@ local function channels_last(cell, plan, name, shape)
     local x = windows_of_x(args, at, plan, function(k) -- the depth is [taps][channels], as in w
       return k:divmod(args.group_channels)
     end)
+    local x_zero = kernel.precision.is_integer and requantize.x_zero(kernel, args) or nil
+    x.padding = x_zero and quantized.repeated(x_zero)
     return {
       depth = args.k,
+      x_zero = x_zero,
       a = loaders.along_depth(tile, thread, "a", x, plan.width),
       b = loaders.along_depth(tile, thread, "b", at.weights, plan.width),
       output = results.row_major(kernel, args.output, function(row)
@@ -233,6 +239,16 @@ function implicit.channels_last(cell)
     )
   end
   return lists.joined(variants, general(cell, channels_last))
+end
+
+---@param cell Cell
+---@return Variant[]
+function implicit.integers(cell)
+  local variants = integer_shapes.tuned(cell, { "128x128", "128x64", "64x64", "128x32" }, function(name, shape, width)
+    return channels_last(cell, { width = width, axes = 2 }, name, shape)
+  end)
+  local plan = { width = 1, axes = 3, is_general = true }
+  return lists.joined(variants, { channels_last(cell, plan, "general", integer_shapes.GENERAL) })
 end
 
 ---@param cell Cell

@@ -1,6 +1,7 @@
 -- The argument block of every convolution but the channels-last pointwise one, which is a plain GEMM.
 local channels = require("epilogue.channels")
 local output = require("epilogue.output")
+local requantize = require("epilogue.requantize")
 local window = require("common.sliding_window")
 
 return kiln.params("conv", {
@@ -19,4 +20,5 @@ return kiln.params("conv", {
   { "plane", output.plane_params },
   { "channel", channels.params },
   { "output", output.params },
+  { "quantization", requantize.params, prefix = "q_" },
 })

@@ -1,7 +1,8 @@
 -- Depthwise convolution of channels-last images, unrolled for one square window and a multiplier of 1.
 --
 -- A block of 64 threads computes one HaloTile: 8 x 8 output pixels, and 64 bytes of channels. Each thread has 2 x 2 of
--- the pixels and 16 bytes of the channels, so every access to x and y is a whole vector.
+-- the pixels and 16 bytes of the channels, so every access to x and y is a whole vector. Of 8-bit integers it has half
+-- as many bytes. They are multiplied in f32, which holds every sum of a window this small exactly.
 local HaloTile = require("kernels.depthwise.halo_tile")
 local epilogue = require("epilogue.epilogue")
 local flow = require("common.flow")
@@ -9,6 +10,8 @@ local grid = require("common.grid")
 local lists = require("common.lists")
 local memory = require("common.memory")
 local output = require("epilogue.output")
+local quantized = require("common.quantized")
+local requantize = require("epilogue.requantize")
 local window = require("common.sliding_window")
 
 local SIDE = HaloTile.SIDE
@@ -20,13 +23,32 @@ local MIN_RESIDENT = { [3] = { 10, 8 }, [5] = { 4, 4 } }
 
 ---@param kernel Kernel
 ---@param args Args
+---@return HaloIntegers
+local function integers_of(kernel, args)
+  local x_zero = requantize.x_zero(kernel, args)
+  return {
+    x = quantized.reader(kernel, quantized.unsigned(kernel.precision.input, x_zero)),
+    padding = quantized.repeated(x_zero),
+    w_at = function(channel)
+      return quantized.reader(kernel, quantized.unsigned(kernel.precision.weight, requantize.w_zero(args, channel)))
+    end,
+    fetch_channel = function(channel)
+      return requantize.fetch(args, channel)
+    end,
+  }
+end
+
+---@param kernel Kernel
+---@param args Args
 ---@param thread Thread
 ---@param shape HaloShape
 local function body(kernel, args, thread, shape)
   kiln.phase("Find the block's tile")
   local channel_tile, across, down, image = grid.position(args, 4)
   local tile_channel = channel_tile * shape.channels
-  local tile = HaloTile.new(kernel, shape, thread, {
+  local is_integer = kernel.precision.is_integer
+  local tile = HaloTile.new(is_integer and quantized.in_floats(kernel) or kernel, shape, thread, {
+    integers = is_integer and integers_of(kernel, args) or nil,
     geometry = args.window,
     weights = args.w,
     channel_params = args.channel,
@@ -52,7 +74,9 @@ local function body(kernel, args, thread, shape)
 
   local sums = tile:convolve()
   local destination = output.row_major(kernel, args.output, locate_pixel, channel, s32(args.out_channels - channel))
-  epilogue.run(epilogue.stages(kernel, args, destination, tile:channel_stage()), sums)
+  local stages = is_integer and requantize.stages(kernel, args, destination, { tile:channel_stage() })
+    or epilogue.stages(kernel, args, destination, tile:channel_stage())
+  epilogue.run(stages, sums)
 end
 
 ---@param cell Cell

@@ -8,20 +8,22 @@
 --   channels_last.lua    3 x 3 and 5 x 5 windows, through a tile in shared memory
 --   channels_first.lua   the same windows, by sliding down a column in registers
 --   general.lua          any window, in either layout, relying on the cache
+--   integer_general.lua  the same for 8-bit integers
 local channels_first = require("kernels.depthwise.channels_first")
 local channels_last = require("kernels.depthwise.channels_last")
 local general = require("kernels.depthwise.general")
+local integer_general = require("kernels.depthwise.integer_general")
 local lists = require("common.lists")
 
 local depthwise = {}
 
----The variants for the windows that networks use most. To keep the bundle small, mixed precisions have only 3 x 3.
+---The variants for the windows that networks use most. To keep the bundle small, mixed floats have only 3 x 3.
 ---@param cell Cell
 ---@param variant_for fun(cell: Cell, size: integer, stride: integer): Variant
 ---@return Variant[]
 local function unrolled(cell, variant_for)
   local variants = {}
-  for _, size in ipairs(cell.precision.is_mixed and { 3 } or { 3, 5 }) do
+  for _, size in ipairs(cell.precision.is_mixed and cell.precision.output.bits > 8 and { 3 } or { 3, 5 }) do
     for stride = 1, 2 do
       local variant = variant_for(cell, size, stride)
       variant.name = ("%dx%d_stride%d"):format(size, size, stride)
@@ -37,8 +39,10 @@ end
 ---@param variants Variant[]
 ---@return Variant[]
 local function shared_by_operations(cell, layout, variants)
+  local precision = cell.precision.kernels_of or cell.precision
+  local operation = precision.is_integer and "qconv" or "conv"
   for _, variant in ipairs(variants) do
-    variant.kernel = ("conv_depthwise_%s_%s_%s"):format(layout, cell.precision.name, variant.name)
+    variant.kernel = ("%s_depthwise_%s_%s_%s"):format(operation, layout, precision.name, variant.name)
   end
   return variants
 end
@@ -55,6 +59,14 @@ end
 ---@return Variant[]
 function depthwise.channels_first(cell)
   return shared_by_operations(cell, "nchw", lists.joined(unrolled(cell, channels_first), { general.channels_first() }))
+end
+
+---@param cell Cell
+---@return Variant[]
+function depthwise.integers(cell)
+  local output = cell.precision.output
+  local tuned = (output.bits == 8 or output.name == "f16") and unrolled(cell, channels_last) or {}
+  return shared_by_operations(cell, "nhwc", lists.joined(tuned, { integer_general() }))
 end
 
 return depthwise

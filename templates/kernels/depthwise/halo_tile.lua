@@ -19,8 +19,8 @@ local HEIGHT, WIDTH = window.HEIGHT, window.WIDTH
 local VECTOR_BYTES = memory.VECTOR_BYTES
 
 local SIDE = 8 -- output pixels along each side of a tile
-local PIXEL_BYTES = 64
-local THREADS_PER_PIXEL = PIXEL_BYTES // VECTOR_BYTES
+local THREADS_PER_PIXEL = 4
+local MAX_PER_THREAD = 8 -- channels, whose sums and weights must fit the registers
 local PATCH_COLUMNS = 2
 local PATCHES_ACROSS = SIDE // PATCH_COLUMNS
 local MAX_PENDING = 12 -- vectors that a thread holds in registers on their way, on a target without cp.async
@@ -36,6 +36,8 @@ local INSTRUCTION_WEIGHT = 0.55
 ---@field patch_rows integer 1 or 2
 ---@field threads integer in the block
 ---@field channels integer in the tile
+---@field per_thread integer of those channels
+---@field pixel_bytes integer of an input pixel in the tile
 ---@field input_side integer input pixels along each side, with the halo
 ---@field slots integer pixels from one row of inputs to the next: input_side and some padding
 ---@field weights_offset integer in the tile's shared memory
@@ -46,8 +48,16 @@ local INSTRUCTION_WEIGHT = 0.55
 ---@field instructions number that each thread spends on a tile, for the cost rule
 ---@field requires Requirement[] of a variant that uses it
 
+---How a tile reads 8-bit integers.
+---@class HaloIntegers
+---@field x Elements which take off the zero point
+---@field padding Int a word of that zero point
+---@field w_at fun(channel: Int): Elements likewise for a channel's weights
+---@field fetch_channel fun(channel: Int): fun(), Register, Register as channels.fetch
+
 ---What a tile reads, and which tile it is.
 ---@class HaloSource
+---@field integers HaloIntegers?
 ---@field geometry Args the kernel's group `window`
 ---@field weights Int the address of w[channels][taps]
 ---@field channel_params Args the kernel's group with the bias and the batch norm
@@ -76,12 +86,15 @@ HaloTile.__index = HaloTile
 ---@param patch_rows integer 2 reads shared memory less often; 1 spreads the tile over twice the threads
 ---@return HaloShape
 function HaloTile.shape_for(cell, size, stride, patch_rows)
-  local tile_channels = PIXEL_BYTES // cell.precision.input.bytes
+  local per_thread = math.min(MAX_PER_THREAD, cell.precision.input.per_vector)
+  local tile_channels = THREADS_PER_PIXEL * per_thread
+  local pixel_bytes = tile_channels * cell.precision.input.bytes
+  local access_bytes = pixel_bytes // THREADS_PER_PIXEL
   local input_side = (SIDE - 1) * stride + size
   local patch_step = PATCH_COLUMNS * stride -- input columns from one patch to the next
   local run_slots = math.ceil(input_side / patch_step) | 1 -- rounded up to odd; input_offset says why
   local slots = run_slots * patch_step
-  local weights_offset = input_side * slots * PIXEL_BYTES
+  local weights_offset = input_side * slots * pixel_bytes
   local tap_bytes = tile_channels * cell.precision.sum.bytes + VECTOR_BYTES -- padded, to spread the taps over the banks
   local table_offset = weights_offset + size * size * tap_bytes
   return {
@@ -90,15 +103,17 @@ function HaloTile.shape_for(cell, size, stride, patch_rows)
     patch_rows = patch_rows,
     threads = SIDE // patch_rows * PATCHES_ACROSS * THREADS_PER_PIXEL,
     channels = tile_channels,
+    per_thread = per_thread,
+    pixel_bytes = pixel_bytes,
     input_side = input_side,
     slots = slots,
     weights_offset = weights_offset,
     tap_bytes = tap_bytes,
     table_offset = table_offset,
     shared_bytes = table_offset + channels.table_bytes(cell, tile_channels),
-    input_bytes = (input_side * input_side + size * size) * PIXEL_BYTES,
+    input_bytes = (input_side * input_side + size * size) * pixel_bytes,
     instructions = INSTRUCTION_WEIGHT * (270 + (20 + 7 * patch_rows) * size * size),
-    requires = lists.joined(window.square(size, stride), { { "x_alignment", at_least = VECTOR_BYTES } }),
+    requires = lists.joined(window.square(size, stride), { { "x_alignment", at_least = access_bytes } }),
   }
 end
 
@@ -117,7 +132,7 @@ function HaloTile.new(kernel, shape, thread, source)
     channel_table = channels.table(kernel, source.shared + shape.table_offset, shape.channels),
     row = patch // PATCHES_ACROSS * shape.patch_rows,
     column = patch % PATCHES_ACROSS * PATCH_COLUMNS,
-    channel = vector * kernel.precision.input.per_vector,
+    channel = vector * shape.per_thread,
   }, HaloTile)
 end
 
@@ -133,7 +148,7 @@ end
 local function input_offset(shape, row, column)
   local patch_step = PATCH_COLUMNS * shape.stride
   local slot = column % patch_step * (shape.slots // patch_step) + column // patch_step
-  return (row * shape.slots + slot) * PIXEL_BYTES
+  return (row * shape.slots + slot) * shape.pixel_bytes
 end
 
 ---Starts to copy some columns of the inputs, from top to bottom.
@@ -145,7 +160,7 @@ function HaloTile:fetch_columns(tile_channel, first_column, columns, pending)
   local shape, source, geometry = self.shape, self.source, self.source.geometry
   local x = elements.of(self.kernel, "input")
 
-  -- Four neighbouring threads copy one pixel, 16 bytes each, and the block copies as many rows at once as it can.
+  -- Four neighbouring threads copy one pixel, and the block copies as many rows at once as it can.
   local pixels_at_once = shape.threads // THREADS_PER_PIXEL
   local rows_at_once = pixels_at_once // columns
   local pixel = self.thread // THREADS_PER_PIXEL
@@ -162,6 +177,7 @@ function HaloTile:fetch_columns(tile_channel, first_column, columns, pending)
   local from = x:at(image + x_row * row_bytes + x_column * pixel_bytes, x_channel)
   local to = source.shared + input_offset(shape, own_row, own_column) + self.channel * x.bytes
 
+  local bytes, padding = shape.per_thread * x.bytes, source.integers and source.integers.padding
   for down = 0, shape.input_side - 1, rows_at_once do
     local rows = math.min(rows_at_once, shape.input_side - down)
     local in_tile = rows * columns < pixels_at_once and own_row:lt(rows) or nil -- nil: every thread has a pixel
@@ -171,7 +187,7 @@ function HaloTile:fetch_columns(tile_channel, first_column, columns, pending)
       finish_oldest()
     end
     local destination = to + input_offset(shape, down, 0)
-    table.insert(pending, copy.start(self.kernel.target, VECTOR_BYTES, destination, from, in_image, in_tile))
+    table.insert(pending, copy.start(self.kernel.target, bytes, destination, from, in_image, in_tile, padding))
     from = from + row_bytes * rows_at_once
   end
 end
@@ -196,8 +212,11 @@ function HaloTile:fetch_weights(tile_channel)
     for channel = 0, shape.channels - 1, shape.threads // taps_at_once do
       local exists = channels_left:gt(channel, in_filter)
       local word = w:fetch("global.nc", 1, from + (channel * taps + tap) * w.bytes, exists)
+      local reader = source.integers
+          and source.integers.w_at((tile_channel + own_channel + channel):min(source.channel_count - 1))
+        or w
       table.insert(pending, function()
-        local weight = w:unpack(word, w:values(1))
+        local weight = reader:unpack(word, reader:values(1))
         memory.store("shared", sum, weight, to + (tap * shape.tap_bytes + channel * sum.bytes), in_filter)
       end)
     end
@@ -226,7 +245,14 @@ function HaloTile:fetch(tile_channel)
   return function()
     kiln.phase("Fold the bias and the batch norm, one channel to a thread")
     flow.when(self.thread:lt(shape.channels), function()
-      self.channel_table:write(self.thread, channels.fold(kernel, source.channel_params, channel))
+      local fold, scale, shift
+      if source.integers then
+        fold, scale, shift = source.integers.fetch_channel(channel)
+      else
+        fold, scale, shift = channels.fetch(kernel, source.channel_params, channel)
+      end
+      fold()
+      self.channel_table:write(self.thread, scale, shift)
     end)
     kiln.phase("Wait for the tile")
     copy.all(pending)()
@@ -242,7 +268,7 @@ function HaloTile:convolve()
   kiln.phase("Convolve the patch")
   local shape, sum = self.shape, self.kernel.precision.sum
   local size, stride = shape.size, shape.stride
-  local x = elements.of(self.kernel, "input")
+  local x, count = self.source.integers and self.source.integers.x or elements.of(self.kernel, "input"), shape.per_thread
   local first_input = input_offset(shape, self.row * stride, self.column * stride)
   local inputs = self.source.shared + first_input + self.channel * x.bytes
   local weights = self.source.shared + shape.weights_offset + self.channel * sum.bytes
@@ -250,7 +276,7 @@ function HaloTile:convolve()
   local outputs = {}
   for down = 0, shape.patch_rows - 1 do
     for across = 0, PATCH_COLUMNS - 1 do
-      table.insert(outputs, { row = SIDE * down + across, column = 0, values = x:zeros(x.per_vector) })
+      table.insert(outputs, { row = SIDE * down + across, column = 0, values = memory.zeros(sum, count, "value") })
     end
   end
 
@@ -258,12 +284,12 @@ function HaloTile:convolve()
   local weights_of = {} -- by tap; each is loaded when it is first needed
   for row = 0, (shape.patch_rows - 1) * stride + size - 1 do
     for column = 0, (PATCH_COLUMNS - 1) * stride + size - 1 do
-      local input = x:load("shared", x.per_vector, inputs + input_offset(shape, row, column))
+      local input = x:load("shared", count, inputs + input_offset(shape, row, column))
       for _, output in ipairs(outputs) do
         local tap_row, tap_column = row - output.row // SIDE * stride, column - output.row % SIDE * stride
         if 0 <= tap_row and tap_row < size and 0 <= tap_column and tap_column < size then
           local tap = tap_row * size + tap_column
-          weights_of[tap] = weights_of[tap] or memory.load("shared", sum, x.per_vector, weights + tap * shape.tap_bytes)
+          weights_of[tap] = weights_of[tap] or memory.load("shared", sum, count, weights + tap * shape.tap_bytes)
           for index, total in ipairs(output.values) do
             ptx [[ fma.rn.$sum $total, ${input[index]}, ${weights_of[tap][index]}, $total; ]]
           end

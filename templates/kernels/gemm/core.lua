@@ -6,9 +6,9 @@
 -- where results go (results.lua). This file puts them around the main loop (mainloop.lua), and describes the kernel to
 -- the generator as a variant. With few tiles, the runtime splits the depth among several blocks (common/split.lua).
 local Tile = require("kernels.gemm.tile")
-local channels = require("epilogue.channels")
 local flow = require("common.flow")
 local grid = require("common.grid")
+local integer_results = require("kernels.gemm.integer_results")
 local lists = require("common.lists")
 local mainloop = require("kernels.gemm.mainloop")
 local memory = require("common.memory")
@@ -20,6 +20,10 @@ local core = {}
 
 core.PRECISIONS = { "f32", "f16", "bf16", "f64", "tf32" }
 core.MIXED_PRECISIONS = { "f16_bias32", "bf16_bias32", "f16_out32", "bf16_out32" }
+core.INTEGER_PRECISIONS = {
+  "i8_to_i8", "i8_to_u8", "i8_to_f16", "i8_to_bf16", "i8_to_f32", "i8_to_i32",
+  "u8_to_u8", "u8_to_i8", "u8_to_f16", "u8_to_bf16", "u8_to_f32", "u8_to_i32",
+}
 
 local BAND_ROWS = 8
 local MAX_SUMS_TO_SPLIT = 224 * 64 -- a larger tile is only chosen for problems that fill the device without split-K
@@ -56,6 +60,8 @@ end
 ---@field a Loader
 ---@field b Loader
 ---@field output TileOutput
+---@field x_zero Int? the zero point of an integer A
+---@field rows_of_w_before Int? in the earlier matrices of a batch
 
 ---@param kernel Kernel
 ---@param args Args
@@ -65,7 +71,8 @@ end
 ---@param problem Problem
 local function compute_tile(kernel, args, thread, tile, can_split, problem)
   local tile_math = mainloop.new_math(tile, thread, problem.b)
-  local folded = kiln.registers(kernel.precision.sum, 2, "folded") -- the scale and the shift of one channel
+  local ending = (tile.precision.is_integer and integer_results or results.ending)(kernel, args, thread, tile, problem)
+  assert(results.channel_count(tile, problem.output) <= tile.threads, "a tile needs a thread for each of its channels")
 
   local function accumulate(first, last)
     mainloop.run({
@@ -77,7 +84,7 @@ local function compute_tile(kernel, args, thread, tile, can_split, problem)
       first = first,
       last = last,
       while_filling = function()
-        results.prepare(kernel, args, thread, tile, problem.output, folded)
+        ending.prepare(true)
       end,
     })
   end
@@ -87,19 +94,12 @@ local function compute_tile(kernel, args, thread, tile, can_split, problem)
       accumulate(split.range(args, problem.depth))
     end)
     flow.when(args.launch.finishing:ne(0), function() -- the launch that adds up the splits skips the main loop
-      results.prepare(kernel, args, thread, tile, problem.output, folded, false)
+      ending.prepare(false)
     end)
   else
     accumulate(u32(0), problem.depth)
   end
-
-  kiln.phase("Share the folded channels, where the ring was")
-  local channel_count = results.channel_count(tile, problem.output)
-  assert(channel_count <= tile.threads, "a tile needs a thread for each of its output channels")
-  local channel_table = channels.table(kernel, memory.shared(), channel_count)
-  channel_table:write(thread, table.unpack(folded))
-  ptx [[ bar.sync 0; ]]
-  results.store(kernel, args, problem.output, channel_table, tile_math.results())
+  ending.store(tile_math)
 end
 
 ---@class GemmVariant
@@ -120,15 +120,21 @@ end
 function core.variant(cell, spec)
   -- Without tensor cores for it, tf32 is plain f32, and shares that precision's kernels.
   local precision = not mma.is_available(cell) and cell.precision.mode_of or cell.precision
+  precision = precision.kernels_of or precision
   local tile = Tile.new({ precision = precision, target = cell.target }, spec.shape, spec.is_async)
-  local can_split = tile.m * tile.n <= MAX_SUMS_TO_SPLIT and tile.stages > 1
+  local can_split = tile.m * tile.n <= MAX_SUMS_TO_SPLIT and tile.stages > 1 and not tile.finds_sums
+  local requires = lists.joined(
+    spec.requires or {},
+    tile.stages == 1 and { { "k", at_most = tile.k } } or {},
+    precision.is_integer and not tile.finds_sums and { { "q_lacks_sums", equals = 0 } } or {}
+  )
   return {
     name = spec.name,
     aliases = spec.aliases,
-    kernel = ("%s_%s_%s"):format(spec.family, precision.name, spec.name),
+    kernel = ("%s%s_%s_%s"):format(precision.is_integer and "q" or "", spec.family, precision.name, spec.name),
     threads = tile.threads,
     shared = tile.shared_bytes + (spec.extra_shared or 0),
-    requires = tile.stages == 1 and lists.joined(spec.requires, { { "k", at_most = tile.k } }) or spec.requires,
+    requires = requires,
     grid = spec.grid,
     depth = { "k", tile.k },
     partial_bytes = can_split and tile.m * tile.n * precision.sum.bytes or nil,

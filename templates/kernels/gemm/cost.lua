@@ -7,6 +7,8 @@ local cost = {}
 
 local PROLOGUE_INSTRUCTIONS, LOOP_INSTRUCTIONS, EPILOGUE_INSTRUCTIONS_PER_SUM = 250, 18, 7
 local SHALLOW_PROLOGUE_INSTRUCTIONS = 100 -- a tile of one stage has no ring to set up, and no split
+local DP4A_RATE = 256 -- multiply-adds a cycle
+local INTEGER_EPILOGUE_INSTRUCTIONS_PER_SUM = 10
 local MMA_BITS = 16 * 8 * 256 -- one mma multiplies 16 x 8 pairs of rows, each 256 bits long
 
 ---Any variant of the tiled GEMM.
@@ -17,12 +19,14 @@ function cost.tiled(tile, instructions_per_chunk)
   local precision, rates, warps = tile.precision, tile.target.rates, tile.threads // 32
   local products, sums_per_thread = tile.m * tile.n * tile.k, tile.m * tile.n / tile.threads
   local tensor_rate = rates.tensor * 16 // precision.input.bits -- the target's figure is for 16-bit types
-  local rate = tile.uses_mma and tensor_rate or rates[precision.sum.name]
+  local rate = tile.uses_mma and tensor_rate or rates[precision.sum.name] or DP4A_RATE
   local fragment_bytes = (tile.warp_m + tile.warp_n) * tile.row_bytes -- that each warp reads from a stage
   local math_instructions = products / warps / (tile.uses_mma and MMA_BITS / precision.input.bits or 32)
   local load_instructions = fragment_bytes / (32 * memory.VECTOR_BYTES) -- each gives every lane 16 bytes
   local copy_instructions = instructions_per_chunk * tile.stage_bytes / memory.VECTOR_BYTES / tile.threads
   local steps_in_flight = math.max(1, tile.stages - 1)
+  local per_sum = precision.is_integer and INTEGER_EPILOGUE_INSTRUCTIONS_PER_SUM or EPILOGUE_INSTRUCTIONS_PER_SUM
+  math_instructions = math_instructions + (tile.finds_sums and 4 * load_instructions or 0) -- a dp4a for each word
   return {
     step = math.max(products / rate, (tile.stage_bytes + warps * fragment_bytes) / memory.SHARED_BYTES_PER_CYCLE),
     step_instructions = LOOP_INSTRUCTIONS + math_instructions + load_instructions + copy_instructions,
@@ -31,7 +35,7 @@ function cost.tiled(tile, instructions_per_chunk)
     steps_in_flight = steps_in_flight,
     setup_instructions = (tile.stages == 1 and SHALLOW_PROLOGUE_INSTRUCTIONS or PROLOGUE_INSTRUCTIONS)
       + (tile.stages - 1) * copy_instructions
-      + EPILOGUE_INSTRUCTIONS_PER_SUM * sums_per_thread,
+      + per_sum * sums_per_thread,
     setup_bytes = tile.m * tile.n * precision.output.bytes,
   }
 end

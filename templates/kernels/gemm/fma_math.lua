@@ -1,10 +1,12 @@
--- The math of a tile in fused multiply-adds, for precisions and targets without tensor cores.
+-- The math of a tile in fused multiply-adds, or dp4a for bytes, for precisions and targets without tensor cores.
 --
 -- A warp is 4 x 8 lanes. Of every 8 rows of A a lane takes two neighbours, and of every 8 rows of B it takes one, so
 -- all of a lane's rows have the same swizzle. It loads 16 bytes of the depth from each, and multiplies every pair.
 local elements = require("common.elements")
 local lists = require("common.lists")
 local memory = require("common.memory")
+local operand_sums = require("kernels.gemm.operand_sums")
+local quantized = require("common.quantized")
 local swizzle = require("common.swizzle")
 
 local fma_math = {}
@@ -54,25 +56,35 @@ function fma_math.new(tile, thread)
     end
   end
 
+  local is_integer, found = tile.precision.is_integer, tile.finds_sums and operand_sums.new(tile, down, across)
+  local products_per_word = is_integer and 1 or input.type.per_word -- dp4a takes a whole word
+
   ---@return Register[][] values that one word of each row holds
   local function factors(rows, word)
     return lists.map(rows, function(words)
-      return input.type.per_word == 1 and { words[word] } or input:unpack({ words[word] })
+      return products_per_word == 1 and { words[word] } or input:unpack({ words[word] })
     end)
   end
 
   local function multiply(slice)
     for word = 1, input.per_vector // input.type.per_word do
       local x, w = factors(a[slice % 2], word), factors(b[slice % 2], word)
-      for k = 1, input.type.per_word do
+      for k = 1, products_per_word do
         for i = 1, down do
           for step = 1, across do
             local j = i % 2 == 1 and step or across + 1 - step -- right and left in turn, so each fma reuses an operand
             local sum = sums[(i - 1) * across + j]
-            ptx [[ fma.rn.$kind $sum, ${x[i][k]}, ${w[j][k]}, $sum; ]]
+            if is_integer then
+              quantized.dot4(input.type, sum, x[i][k], w[j][k])
+            else
+              ptx [[ fma.rn.$kind $sum, ${x[i][k]}, ${w[j][k]}, $sum; ]]
+            end
           end
         end
       end
+    end
+    if found then
+      found:add(a[slice % 2], b[slice % 2])
     end
   end
 
@@ -81,7 +93,11 @@ function fma_math.new(tile, thread)
     for i = 0, down - 1 do
       for j = 0, across - 1, tile.vector do
         local values = lists.slice(sums, i * across + j, tile.vector)
-        vectors[#vectors + 1] = { row = a_row(i), column = LANES_ACROSS * j, values = values }
+        local vector = { row = a_row(i), column = LANES_ACROSS * j, values = values }
+        if found then
+          vector.a_sum, vector.b_sums = found.a[i + 1], lists.slice(found.b, j, tile.vector)
+        end
+        table.insert(vectors, vector)
       end
     end
     return vectors, first_row, warp_column + lane_column * tile.vector

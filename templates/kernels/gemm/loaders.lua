@@ -1,6 +1,7 @@
 -- How a block's threads share the copying of one operand into a stage. Its Source says where the elements are.
 -- Whatever lies past the end of the depth is copied as zeros, so the math needs no guards.
 local copy = require("common.copy")
+local elements = require("common.elements")
 local lists = require("common.lists")
 local memory = require("common.memory")
 local swizzle = require("common.swizzle")
@@ -58,7 +59,8 @@ function loaders.along_depth(tile, thread, side, source, width)
       local to = stage + (own_offset ~ whole_chunks)
       for index, row in ipairs(rows) do
         local offset = start + (index - 1) * rows_at_once * tile.row_bytes + byte % CHUNK_BYTES
-        pending[#pending + 1] = copy.start(tile.target, width, to + offset, source.element(row, depth, in_depth))
+        local from, exists = source.element(row, depth, in_depth)
+        pending[#pending + 1] = copy.start(tile.target, width, to + offset, from, exists, nil, source.padding)
       end
     end
     return copy.all(pending)
@@ -66,13 +68,16 @@ function loaders.along_depth(tile, thread, side, source, width)
   return { fetch = fetch, is_elementwise = width == element_bytes and not copy.is_async(tile.target, width) }
 end
 
----Packs 16-bit elements in pairs; wider ones are words already.
----@param kind ElementType
+---Packs narrow elements into words; wider ones are words already.
+---@param tile Tile
 ---@param loaded Register[] one for each element
 ---@return Register[] words
-local function packed(kind, loaded)
+local function packed(tile, loaded)
+  local kind = tile.precision.input
   if kind.per_word == 1 then
     return loaded
+  elseif kind.bits == 8 then
+    return elements.of(tile, kind):pack(loaded)
   end
   local words = kiln.registers(kind.word, #loaded // kind.per_word, "word")
   for index, word in ipairs(words) do
@@ -101,14 +106,16 @@ function loaders.across_rows(tile, thread, side, source)
     for ahead = 0, kind.per_vector - 1 do
       local depth, in_depth = source.depth(k, own_k, ahead), own_depth_left:gt(ahead)
       for index, row in ipairs(rows) do
-        local element = memory.load("global.nc", "b" .. kind.bits, 1, source.element(row, depth, in_depth))
+        local address, exists = source.element(row, depth, in_depth)
+        local element = kind.bits == 8 and elements.of(tile, kind):fetch("global.nc", 1, address, exists)
+          or memory.load("global.nc", "b" .. kind.bits, 1, address, exists)
         chunks[index] = lists.joined(chunks[index] or {}, element)
       end
     end
     return function()
       local to = stage + own_offset
       for index, chunk in ipairs(chunks) do
-        memory.store("shared", kind.word, packed(kind, chunk), to + (start + (index - 1) * 32 * tile.row_bytes))
+        memory.store("shared", kind.word, packed(tile, chunk), to + (start + (index - 1) * 32 * tile.row_bytes))
       end
     end
   end

@@ -3,6 +3,9 @@
 local lists = require("common.lists")
 local loaders = require("kernels.gemm.loaders")
 local mma = require("common.mma")
+local operand_sums = require("kernels.gemm.operand_sums")
+local reduce = require("common.reduce")
+local warp = require("common.warp")
 
 local mma_math = {}
 
@@ -43,6 +46,24 @@ function mma_math.lane_origin(lane, length)
   return lane // LANES_PER_ROW, lane % LANES_PER_ROW * length
 end
 
+---A row of an operand is spread over four lanes. Lane 4r has row r of each block, which for B is the column r of y.
+---@param found OperandSums
+---@param lane Int
+---@param vectors Vector[]
+local function attach_operand_sums(found, lane, vectors)
+  reduce.across_lanes(operand_sums.ADD, lists.joined(found.a, found.b), LANES_PER_ROW)
+  local b_sums = {}
+  for _, sum in ipairs(found.b) do
+    for column = 0, 1 do
+      table.insert(b_sums, warp.from_lane("s32", sum, (lane % LANES_PER_ROW * 2 + column) * LANES_PER_ROW))
+    end
+  end
+  for _, vector in ipairs(vectors) do
+    vector.a_sum = found.a[vector.row // 8 + 1]
+    vector.b_sums = lists.slice(b_sums, vector.column // LANES_PER_ROW, #vector.values)
+  end
+end
+
 ---@param tile Tile
 ---@param thread Thread
 ---@param b_is_transposed boolean? B's stage is [k][n], not [n][k]
@@ -50,7 +71,7 @@ end
 function mma_math.new(tile, thread, b_is_transposed)
   -- Without cp.async the copies need registers too, so the largest tile takes half as much of the depth at a time.
   local slice_bytes = not tile.target.cp_async and tile.warp_m * tile.warp_n == 64 * 64 and 16 or 32
-  local sums = mma.accumulator(tile.warp_m, tile.warp_n, "sum")
+  local sums = mma.accumulator(tile.warp_m, tile.warp_n, "sum", tile.precision.sum)
   local a, b = {}, {} -- two sets of each: one is loaded while the other is multiplied
   for set = 0, 1 do
     a[set], b[set] = mma.operand(tile.warp_m, slice_bytes, "a"), mma.operand(tile.warp_n, slice_bytes, "b")
@@ -77,13 +98,20 @@ function mma_math.new(tile, thread, b_is_transposed)
     end
   end
 
+  local found = tile.finds_sums and operand_sums.new(tile, sums.down, sums.across)
   local function multiply(slice)
     mma.multiply(tile, sums, a[slice % 2], b[slice % 2])
+    if found then
+      found:add(a[slice % 2]:rows(), b[slice % 2]:rows())
+    end
   end
 
   local function results()
     local vectors = b_is_transposed and mma_math.traded_vectors(sums, thread.lane)
       or mma_math.vectors(sums, tile.vector)
+    if found then
+      attach_operand_sums(found, thread.lane, vectors)
+    end
     local row, column = mma_math.lane_origin(thread.lane, #vectors[1].values)
     return vectors, warp_row + row, warp_column + column
   end

@@ -1,16 +1,21 @@
 -- The GEMM of plain matrices, y = alpha * x * transpose(w), for each of a batch.
 -- Linear, matmul and channels-last pointwise convolution share its parameters and its way of finding a tile.
 local channels = require("epilogue.channels")
+local copy = require("common.copy")
 local core = require("kernels.gemm.core")
+local cost = require("kernels.gemm.cost")
 local lists = require("common.lists")
 local loaders = require("kernels.gemm.loaders")
 local output = require("epilogue.output")
+local quantized = require("common.quantized")
+local requantize = require("epilogue.requantize")
 local results = require("kernels.gemm.results")
+local shapes = require("kernels.gemm.shapes")
 local sources = require("kernels.gemm.sources")
 
 local plain = {}
 
-plain.params = kiln.params("gemm", {
+plain.MEMBERS = {
   { "m", "u32" },
   { "n", "u32" },
   { "k", "u32" },
@@ -25,7 +30,8 @@ plain.params = kiln.params("gemm", {
   { "alpha", "real" },
   { "channel", channels.params },
   { "output", output.params },
-})
+}
+plain.params = kiln.params("gemm", lists.joined(plain.MEMBERS, { { "quantization", requantize.params, prefix = "q_" } }))
 
 ---What copying an operand in aligned pieces requires.
 ---@param cell Cell
@@ -85,12 +91,80 @@ end
 function plain.problem(kernel, args, thread, tile, width, load_w)
   local at = plain.locate(kernel, args, tile)
   local x = sources.row_major(kernel.precision.input, args.x + at.batch * args.x_batch_bytes, args.x_row_bytes, at.rows)
+  local x_zero = kernel.precision.is_integer and requantize.x_zero(kernel, args) or nil
+  x.padding = x_zero and tile.finds_sums and quantized.repeated(x_zero) or nil
   return {
     depth = args.k,
+    x_zero = x_zero,
+    rows_of_w_before = x_zero and at.batch * args.n,
     a = loaders.along_depth(tile, thread, "a", x, width),
     b = load_w(args.w + at.batch * args.w_batch_bytes, at.columns),
     output = at.output,
   }
+end
+
+---A tiled variant for a w that is stored [n][k].
+---@param cell Cell
+---@param name string
+---@param shape Shape
+---@param width integer bytes that one copy moves
+---@param aliases string[]?
+---@return Variant
+function plain.variant(cell, name, shape, width, aliases)
+  return core.variant(cell, {
+    name = name,
+    aliases = aliases,
+    family = "linear",
+    shape = shape,
+    is_async = copy.is_async(cell.target, width),
+    requires = name ~= "general" and plain.aligned(cell, width) or nil,
+    grid = plain.grid(shape),
+    cost = function(tile)
+      return cost.linear(tile, width)
+    end,
+    problem = function(kernel, args, thread, tile)
+      return plain.problem(kernel, args, thread, tile, width, function(w, columns)
+        local weights = sources.row_major(kernel.precision.weight, w, args.w_row_bytes, columns)
+        return loaders.along_depth(tile, thread, "b", weights, width)
+      end)
+    end,
+  })
+end
+
+---A tiled variant for a w that is stored [k][n]. 16-bit data is copied as it lies and transposed by ldmatrix, and
+---anything else is gathered an element at a time.
+---@param cell Cell
+---@param name string
+---@param shape Shape
+---@return Variant
+function plain.variant_by_columns(cell, name, shape)
+  local weight, is_general = cell.precision.weight, name == "general"
+  local is_transposed = shapes.has_16_bit_mma(cell) and not is_general
+  local requires = plain.aligned(cell, 16, not is_transposed)
+  requires[#requires + 1] = is_transposed and { "n", multiple_of = weight.per_vector } or nil
+
+  local function problem(kernel, args, thread, tile)
+    local a_width = is_general and kernel.precision.input.bytes or 16
+    return plain.problem(kernel, args, thread, tile, a_width, function(w, columns)
+      local b = sources.column_major(function(column)
+        return w + column * u64(weight.bytes)
+      end, args.w_row_bytes, columns, is_transposed and weight.per_vector or 1)
+      return is_transposed and loaders.transposed(tile, thread, b) or loaders.across_rows(tile, thread, "b", b)
+    end)
+  end
+
+  return core.variant(cell, {
+    name = name,
+    family = "matmul",
+    shape = shape,
+    is_async = is_transposed and cell.target.cp_async,
+    requires = not is_general and requires or nil,
+    grid = plain.grid(shape),
+    cost = function(tile)
+      return cost.matmul(tile, is_transposed, is_general)
+    end,
+    problem = problem,
+  })
 end
 
 return plain

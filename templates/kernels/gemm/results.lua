@@ -3,6 +3,7 @@ local channels = require("epilogue.channels")
 local epilogue = require("epilogue.epilogue")
 local expression = require("epilogue.expression")
 local flow = require("common.flow")
+local memory = require("common.memory")
 local output = require("epilogue.output")
 local residual = require("epilogue.residual")
 local sources = require("kernels.gemm.sources")
@@ -58,7 +59,7 @@ local PREFETCH_BYTES = 64
 ---@param thread Int
 ---@param tile { m: integer, n: integer, threads: integer }
 ---@param tile_output TileOutput
-local function prefetch_inputs(kernel, args, thread, tile, tile_output)
+function results.prefetch_inputs(kernel, args, thread, tile, tile_output)
   local function prefetch(tensor, element_bytes)
     local columns_per_piece = math.min(tile.n, PREFETCH_BYTES // element_bytes)
     local pieces_per_row = tile.n // columns_per_piece
@@ -100,7 +101,7 @@ function results.prepare(kernel, args, thread, tile, tile_output, folded, prefet
   local channel = tile_output.channel(thread:min(results.channel_count(tile, tile_output) - 1))
   local fold, scale, shift = channels.fetch(kernel, args.channel, channel, tile_output.gain)
   if prefetches ~= false then
-    prefetch_inputs(kernel, args, thread, tile, tile_output)
+    results.prefetch_inputs(kernel, args, thread, tile, tile_output)
   end
   fold()
   ptx [[
@@ -122,6 +123,32 @@ function results.store(kernel, args, tile_output, channel_table, vectors, row, c
   local scale_and_shift = channel_table:stage(axis == "row" and row or column, axis)
   local stages = epilogue.stages(kernel, args, tile_output.destination(row, column), scale_and_shift)
   epilogue.run(stages, vectors, tile_output.spare_registers)
+end
+
+---What a tiled GEMM does besides its main loop.
+---@class TileEnding
+---@field prepare fun(prefetches: boolean) what can be done before the sums are ready
+---@field store fun(tile_math: TileMath) once they are, and shared memory is free
+
+---@param kernel Kernel
+---@param args Args
+---@param thread Thread
+---@param tile Tile
+---@param problem Problem
+---@return TileEnding
+function results.ending(kernel, args, thread, tile, problem)
+  local folded = kiln.registers(kernel.precision.sum, 2, "folded") -- the scale and the shift of one channel
+  local function prepare(prefetches)
+    results.prepare(kernel, args, thread, tile, problem.output, folded, prefetches)
+  end
+  local function store(tile_math)
+    kiln.phase("Share the folded channels, where the ring was")
+    local channel_table = channels.table(kernel, memory.shared(), results.channel_count(tile, problem.output))
+    channel_table:write(thread, table.unpack(folded))
+    ptx [[ bar.sync 0; ]]
+    results.store(kernel, args, problem.output, channel_table, tile_math.results())
+  end
+  return { prepare = prepare, store = store }
 end
 
 return results

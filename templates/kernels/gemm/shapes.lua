@@ -42,7 +42,7 @@ function shapes.has_16_bit_mma(cell)
   return cell.precision.input.bits == 16 and mma.is_available(cell)
 end
 
----Plain f16 and bf16 on tensor cores are what networks run in, so they get every shape and every special variant.
+---Plain f16 and bf16 on tensor cores are what most networks run in, so they get every shape and every special variant.
 ---@param cell Cell
 ---@return boolean
 function shapes.has_every_variant(cell)
@@ -61,7 +61,7 @@ function shapes.named(cell, name)
   elseif name == "128x256" and (target.shared_per_sm < 128 * 1024 or target.wgmma) then
     return nil -- it would not fit, or wgmma does its work
   end
-  return (BASIC[name] or shapes.has_every_variant(cell)) and FOR_MMA[name] or nil
+  return (BASIC[name] or shapes.has_every_variant(cell) or cell.precision.is_integer) and FOR_MMA[name] or nil
 end
 
 ---Makes a variant of each named shape that the cell has.

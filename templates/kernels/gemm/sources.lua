@@ -9,6 +9,7 @@ local sources = {}
 ---@field row fun(index: Int, own_k: Int): any once, for a row of the tile
 ---@field depth fun(k: Int, own_k: Int, ahead: integer): any in each step, once for all of the thread's rows
 ---@field element fun(row: any, depth: any, valid: Predicate): Int, Predicate its address, and `valid` if it exists
+---@field padding Int? a word of the elements that stand for those which do not exist; default: zeros
 
 ---The rows of an operand that a block works on.
 ---@class Span

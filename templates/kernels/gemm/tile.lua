@@ -16,6 +16,7 @@ local mma = require("common.mma")
 ---@field warps_n integer
 ---@field row_bytes integer? of the depth in one step: 64 (default) or 128
 ---@field is_shallow boolean? the whole depth fits one step, so there is one stage and no pipeline
+---@field finds_sums boolean? the math also sums each row of A and of B, for their zero points (integer_results.lua)
 
 ---@class Tile: Shape, Cell
 ---@field row_bytes integer
@@ -42,11 +43,12 @@ local MIN_RESIDENT_THREADS = 256 -- the stages leave room for 8 warps on a multi
 ---@return Tile
 function Tile.new(cell, shape, is_async)
   local precision, target = cell.precision, cell.target
-  assert(precision.weight == precision.input, "this GEMM multiplies operands of one type")
+  assert(precision.weight.bits == precision.input.bits, "this GEMM multiplies operands of one width")
   local tile = setmetatable({ precision = precision, target = target }, Tile)
   tile.m, tile.n, tile.warps_m, tile.warps_n = shape.m, shape.n, shape.warps_m, shape.warps_n
   tile.warp_m, tile.warp_n = tile.m // tile.warps_m, tile.n // tile.warps_n
   tile.threads = 32 * tile.warps_m * tile.warps_n
+  tile.finds_sums = shape.finds_sums
   tile.row_bytes = shape.row_bytes or 64
   tile.k = tile.row_bytes // precision.input.bytes
 

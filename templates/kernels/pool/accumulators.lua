@@ -68,9 +68,32 @@ local function max_keeping_nan(target, maximum, value)
   ]]
 end
 
+---@param x Elements of 8 bits
+---@param count integer
+---@return PoolAccumulator
+local function integer_maximum(x, count)
+  local lowest = x.type.kind == "signed" and "0x80808080" or "0"
+  local maxima = x:values(count)
+  for _, maximum in ipairs(maxima) do
+    ptx [[ mov.s32 $maximum, ${x.type.kind == "signed" and -128 or 0}; ]]
+  end
+  return {
+    add = function(address, is_inside)
+      for index, value in ipairs(x:unpack(x:fetch("global.nc", count, address, is_inside, lowest), x:values(count))) do
+        ptx [[ max.s32 ${maxima[index]}, ${maxima[index]}, $value; ]]
+      end
+    end,
+    store = function(address)
+      x:store("global", maxima, address)
+    end,
+  }
+end
+
 function accumulators.max(kernel, _, count)
   local x, y = elements.of(kernel, "input"), elements.of(kernel, "output")
-  if kernel.target.nan_min_max and x.type.bits == 16 and count > 1 then
+  if kernel.precision.is_integer then
+    return integer_maximum(x, count)
+  elseif kernel.target.nan_min_max and x.type.bits == 16 and count > 1 then
     return packed_maximum(x, count)
   end
   local maxima = x:unpack(minus_infinities(x, count), x:values(count))
@@ -86,11 +109,43 @@ function accumulators.max(kernel, _, count)
   }
 end
 
+---The sums are exact, and so is their quotient wherever it is a tie, which goes to the even integer.
+---@param x Elements of 8 bits
+---@param count integer
+---@param least_taps Int
+---@return PoolAccumulator
+local function integer_average(x, count, least_taps)
+  local sums, taps_inside = x:zeros(count), u32.variable(0)
+  return {
+    add = function(address, is_inside)
+      for index, value in ipairs(x:load("global.nc", count, address, is_inside)) do
+        ptx [[ add.s32 ${sums[index]}, ${sums[index]}, $value; ]]
+      end
+      taps_inside:set(taps_inside + 1, is_inside)
+    end,
+    store = function(address)
+      local taps, mean = kiln.register("f32", "taps"), kiln.register("f32", "mean")
+      ptx [[ cvt.rn.f32.u32 $taps, ${taps_inside:max(least_taps)}; ]]
+      for _, sum in ipairs(sums) do
+        ptx [[
+          cvt.rn.f32.s32  $mean, $sum;
+          div.rn.f32      $mean, $mean, $taps;
+          cvt.rni.s32.f32 $sum, $mean;
+        ]]
+      end
+      x:store("global", sums, address)
+    end,
+  }
+end
+
 ---@param kernel Kernel
 ---@param count integer
 ---@param least_taps Int the sum is divided by this, or by the number of taps inside x if that is more
 ---@return PoolAccumulator
 local function average(kernel, count, least_taps)
+  if kernel.precision.is_integer then
+    return integer_average(elements.of(kernel, "input"), count, least_taps)
+  end
   local x, y = elements.of(kernel, "input"), elements.of(kernel, "output")
   local sums, taps_inside = x:zeros(count), u32.variable(0)
   return {

@@ -43,7 +43,7 @@ end
 ---@return Variant
 return function(cell)
   local element_bytes = cell.precision.input.bytes
-  local slot_bytes = math.max(element_bytes, 4) -- a 16-bit element gets a bank to itself
+  local slot_bytes = math.max(element_bytes, 4) -- a narrower element gets a bank to itself
 
   ---@param args Args
   ---@param thread Thread

@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Build witness folders: build.py cases|ring_cases OUT_DIR [NAME...]
+"""Build witness folders: build.py cases|ring_cases|integer_cases OUT_DIR [NAME...]
 
 Needs numpy, ml_dtypes, Triton 3.6.0, and nvcc and ptxas 13.0 on PATH. Triton 3.6 no longer
 uses tensor cores on sm_75, so those cases are built by a second run under Triton 3.1.0; each
-run skips the other's cases. A case is marked "confirmed" only while the digest of its folder
+run skips the other's cases. integer_cases needs CUTLASS 4.3.5's headers on CPATH.
+A case is marked "confirmed" only while the digest of its folder
 is listed in confirmed.txt, so any change to it clears the mark.
 """
 

@@ -70,6 +70,8 @@ static void add_settings(struct command_line *line, const struct request *reques
         add_word(line, "--model=%s", request->model);
     if (recipe->precision)
         add_word(line, "--precision=%s", recipe->precision);
+    if (request->weights)
+        add_word(line, "--weights=%s", request->weights);
     if (request->optimise && strcmp(request->optimise, "0") == 0)
         add_word(line, "--no-optimise");
     if (recipe->keeps_tensors)
@@ -136,7 +138,7 @@ static int load(struct baked *baked, const char *name, int failure)
 
 static int load_compiled(struct baked *baked, const struct request *request, const struct recipe *recipe)
 {
-    if (recipe->precision || recipe->keeps_tensors || recipe->keeps_variants || request->optimise || request->model ||
+    if (recipe->precision || recipe->keeps_tensors || recipe->keeps_variants || request->optimise || request->weights || request->model ||
         request->options.shape_count)
         return complain(EXIT_BAD_INPUT, "%s is baked already, and this needs the ONNX file", request->source);
     char path[PATH_MAX], name[NAME_MAX + 1];

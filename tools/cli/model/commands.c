@@ -20,10 +20,10 @@ struct model_command {
 static const char common_options[] = " --sim --gpu --shape optimise model shapes ";
 
 static const struct model_command commands[] = {
-    {"run", model_run, true, false, " precision -o --profile "},
-    {"explain", model_explain, false, false, " precision --json "},
-    {"bench", model_bench, false, true, " precision --json --trace --rehearse "},
-    {"tune", model_tune, false, true, " precision -o --json --rehearse --time-limit "},
+    {"run", model_run, true, false, " precision weights -o --profile "},
+    {"explain", model_explain, false, false, " precision weights --json "},
+    {"bench", model_bench, false, true, " precision weights --json --trace --rehearse "},
+    {"tune", model_tune, false, true, " precision weights -o --json --rehearse --time-limit "},
     {"check", model_check, true, false, " precision tolerance "},
 };
 
@@ -81,7 +81,7 @@ static int read_word(struct request *request, const struct model_command *comman
         const char *key, **value;
     } keys[] = {
         {"precision", &request->precision}, {"optimise", &request->optimise},   {"model", &request->model},
-        {"shapes", &request->shapes},       {"tolerance", &request->tolerance},
+        {"shapes", &request->shapes},       {"tolerance", &request->tolerance}, {"weights", &request->weights},
     };
     size_t length = strcspn(word, "=");
     if (!word[length] || has_ending(word, ".safetensors")) {
@@ -96,7 +96,7 @@ static int read_word(struct request *request, const struct model_command *comman
             return require_taken(command, keys[i].key);
         }
     return complain(EXIT_BAD_INPUT,
-                    "a model has no key '%.*s'; there are precision, optimise, model, shapes and tolerance",
+                    "a model has no key '%.*s'; there are precision, weights, optimise, model, shapes and tolerance",
                     (int)length, word);
 }
 

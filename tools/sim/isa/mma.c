@@ -58,6 +58,12 @@ INLINE unsigned unpack(const uint32_t *word, enum type type, float to[][WARP_SIZ
         FOR_ALL_LANES ()
             to[0][lane] = f32_of(word[lane] & (type == TF32 ? 0xffffe000 : UINT32_MAX));
         return 1;
+    case S8:
+    case U8:
+        for (unsigned i = 0; i < 4; i++)
+            FOR_ALL_LANES ()
+                to[i][lane] = type == S8 ? (float)(int8_t)(word[lane] >> 8 * i) : (float)(uint8_t)(word[lane] >> 8 * i);
+        return 4;
     default:
         for (unsigned i = 0, bits = types[type].bits; i < 32 / bits; i++)
             for (int lane = 0; lane < WARP_SIZE; lane++)
@@ -143,13 +149,27 @@ INLINE void multiply_floats(struct warp *warp, const struct instr *in, struct fo
     }
 }
 
-static uint64_t integer_sum(const struct warp *warp, const struct instr *in, const struct fragments *f,
-                            const struct mma_operands *x, unsigned i, unsigned lane)
+/* The products of one instruction add up to less than 2^24, so floats hold their sum exactly. */
+INLINE void multiply_integers(struct warp *warp, const struct instr *in, struct form form, const struct fragments *f)
 {
-    int64_t sum = (int32_t)warp->rows[f->c[i]].lane[lane];
-    for (unsigned k = 0; k < in->count; k++)
-        sum += (int64_t)(ELEMENT_OF_A(x->a, lane / 4 + i / 2 * 8, k) * x->b[k][lane % 4 * 2 + i % 2]);
-    return (uint64_t)(in->flags & FLAG_SATFINITE ? MAX(MIN(sum, INT32_MAX), INT32_MIN) : sum);
+    struct mma_operands x;
+    uint32_t totals[4][WARP_SIZE]; /* D may share registers with C */
+    load_factors(warp, form, f, &x);
+    for (unsigned half = 0; half < form.halves; half++) {
+        float products[8][8] = {{0}};
+        for (unsigned k = 0; k < 4 * form.depth; k++)
+            for (unsigned row = 0; row < 8; row++)
+                for (unsigned column = 0; column < 8; column++)
+                    products[row][column] += ELEMENT_OF_A(x.a, 8 * half + row, k) * x.b[k][column];
+        for (unsigned i = 2 * half; i < 2 * half + 2; i++) {
+            FOR_ALL_LANES () {
+                const int64_t sum = (int32_t)warp->rows[f->c[i]].lane[lane] + (int64_t)products[lane / 4][lane % 4 * 2 + i % 2];
+                totals[i][lane] = (uint32_t)(in->flags & FLAG_SATFINITE ? MAX(MIN(sum, INT32_MAX), INT32_MIN) : sum);
+            }
+        }
+    }
+    for (unsigned i = 0; i < 2 * form.halves; i++)
+        memcpy(warp->rows[f->d[i]].lane, totals[i], sizeof totals[i]);
 }
 
 static double f64_element(const struct warp *warp, const row_id *rows, unsigned i, unsigned lane)
@@ -170,16 +190,13 @@ static uint64_t f64_sum(const struct warp *warp, const struct instr *in, const s
     return bits_of_f64(sum);
 }
 
-static void multiply_integers_or_f64(struct warp *warp, const struct instr *in, const struct fragments *f)
+static void multiply_f64(struct warp *warp, const struct instr *in, const struct fragments *f)
 {
     const struct form form = form_of(in);
-    struct mma_operands x;
     uint64_t sums[4][WARP_SIZE]; /* D may share registers with A or B */
-    if (form.d == S32)
-        load_factors(warp, form, f, &x);
     for (unsigned i = 0; i < 2 * form.halves; i++)
         for (unsigned lane = 0; lane < WARP_SIZE; lane++)
-            sums[i][lane] = form.d == S32 ? integer_sum(warp, in, f, &x, i, lane) : f64_sum(warp, in, f, i, lane);
+            sums[i][lane] = f64_sum(warp, in, f, i, lane);
     for (unsigned i = 0; i < 2 * form.halves; i++)
         for (unsigned lane = 0; lane < WARP_SIZE; lane++)
             store_element(warp, in, f->d, i, lane, sums[i][lane]);
@@ -209,8 +226,10 @@ static void spread_taint(struct warp *warp, const struct instr *in, const struct
 INLINE void multiply_as(struct warp *warp, const struct instr *in, struct form form)
 {
     const struct fragments f = fragments_of(warp, in, form);
-    if (form.d == S32 || form.d == F64)
-        multiply_integers_or_f64(warp, in, &f);
+    if (form.d == S32)
+        multiply_integers(warp, in, form, &f);
+    else if (form.d == F64)
+        multiply_f64(warp, in, &f);
     else
         multiply_floats(warp, in, form, &f);
 
@@ -231,9 +250,13 @@ INLINE void multiply_as(struct warp *warp, const struct instr *in, struct form f
 MULTIPLY_AS(multiply, form_of(in))
 MULTIPLY_AS(multiply_f16, (struct form){F32, F16, F16, 2, 4})
 MULTIPLY_AS(multiply_bf16, (struct form){F32, BF16, BF16, 2, 4})
+MULTIPLY_AS(multiply_s8, (struct form){S32, S8, S8, 2, 8})
+MULTIPLY_AS(multiply_u8, (struct form){S32, U8, S8, 2, 8})
 
 effect_fn *multiplier_for(const struct instr *in)
 {
+    if (in->count == 32 && in->mode == 16 && in->second_type == S8)
+        return in->source_type == S8 ? multiply_s8 : multiply_u8;
     if (in->type != F32 || in->count != 16)
         return multiply;
     return in->source_type == F16 ? multiply_f16 : in->source_type == BF16 ? multiply_bf16 : multiply;

@@ -78,7 +78,7 @@ function elementwise.write(lowering, term, inputs, y, order)
   local expanded = lists.map(inputs, function(input)
     return input:expanded(y.shape)
   end)
-  local declared, views = expression.declare(builder, term, expanded, y.dtype, lowering:place())
+  local declared, views, numbers = expression.declare(builder, term, expanded, y.dtype, lowering:place())
   table.insert(views, 1, y)
 
   local walk, misfit = elementwise.walk(views, order)
@@ -96,6 +96,9 @@ function elementwise.write(lowering, term, inputs, y, order)
     local shape = walk.shapes[index + 1]
     table.insert(members, { input.name, walk.operands[index + 1] })
     table.insert(members, { input.name .. "_shape", not shapes.equal(shape, walk.shape) and shape or nil })
+  end
+  for index, name in ipairs(declared.scalars) do
+    table.insert(members, { name, numbers[index] })
   end
   table.insert(members, { "y", walk.operands[1] })
   builder:emit(declared.name, members, { walk.operands[1] }, declared)

@@ -8,10 +8,12 @@ local expression = {}
 ---@class LoweredTerm
 ---@field input integer?
 ---@field number number?
+---@field is_scalar boolean? the number is passed to the kernel, if there is room, and so is no part of it
 ---@field call string?
 ---@field arguments LoweredTerm[]?
 
 local MAX_NAMED_FUNCTIONS = 3
+local MAX_SCALARS = 8
 local MAX_STEM = 32 -- characters of a name before its digest
 local LACKS_F64 = { "pow", "mod", "fmod", "expm1", "log", "log1p", "erf", "sin", "cos" }
 local ENDS_F64 = { "f32", "f16", "bf16", "i32", "i64", "u8", "i8", "bool", "eq", "ne", "lt", "le", "gt", "ge", "isnan" }
@@ -73,8 +75,9 @@ end
 ---@param where string to blame
 ---@return Expression
 ---@return View[] # those that it reads, in the order of its inputs
+---@return number[] # its scalars
 function expression.declare(builder, term, views, dtype, where)
-  local inputs, read, functions = {}, {}, {}
+  local inputs, read, functions, numbers = {}, {}, {}, {}
   local lines, nodes, line_of, visited = {}, {}, {}, {}
 
   local function tensor(view)
@@ -94,6 +97,9 @@ function expression.declare(builder, term, views, dtype, where)
       if each.input then
         node = { name = tensor(views[each.input]) }
         line = node.name .. " " .. views[each.input].dtype
+      elseif each.is_scalar and #numbers < MAX_SCALARS then
+        table.insert(numbers, each.number)
+        node, line = { name = "s" .. #numbers - 1 }, "scalar " .. #numbers
       elseif each.number then
         node, line = { number = each.number }, ("%q"):format(each.number)
       else
@@ -116,9 +122,12 @@ function expression.declare(builder, term, views, dtype, where)
   local result = nodes[visit(term.call == dtype and term or call(dtype, term))]
   local stem = #functions > 0 and table.concat(functions, "_", 1, math.min(#functions, MAX_NAMED_FUNCTIONS)) or dtype
   local name = ("%s_%012x"):format(stem:sub(1, MAX_STEM), host.hash(table.concat(lines, "\n")) >> 16)
+  local scalars = lists.map(numbers, function(_, index)
+    return "s" .. index - 1
+  end)
   builder.expressions[name] = builder.expressions[name]
-    or { name = name, where = where, result = result, inputs = inputs, scalars = {} }
-  return builder.expressions[name], read
+    or { name = name, where = where, result = result, inputs = inputs, scalars = scalars }
+  return builder.expressions[name], read, numbers
 end
 
 return expression

@@ -16,13 +16,20 @@ local first_layer = {}
 local CHANNELS_AT_ONCE = 4 -- that a thread of the converting kernel writes
 local MAX_SMALL_FILTER = 9 -- taps
 
+---@param dtype string
+---@return integer # elements in a vector. For bytes, half of one is enough
+local function vector_length(dtype)
+  return View.VECTOR_BYTES // math.max(2, View.BYTES[dtype])
+end
+
 ---@param lowering Lowering
 ---@param node GraphNode
 ---@param dtype string
----@return boolean # it is a convolution whose pixels are smaller than a vector
+---@return boolean # it is a convolution whose pixels are smaller than a vector, and whose filters can take zeros
 local function is_narrow(lowering, node, dtype)
-  local w = lowering.optimises and node.op == "conv" and node.attrs.groups == 1 and node.inputs[2].constant
-  return w and w.shape[2] * View.BYTES[dtype] < View.VECTOR_BYTES or false
+  local is_convolution = node.op == "conv" or node.op == "qconv" and not node.inputs[6]
+  local w = lowering.optimises and is_convolution and node.attrs.groups == 1 and node.inputs[2].constant
+  return w and w.shape[2] < vector_length(dtype) or false
 end
 
 ---@param lowering Lowering
@@ -43,7 +50,7 @@ local function interleaved(lowering, x, channels, dtype)
   local order = View.channels_last(#x.shape)
   local y = lowering.builder:allocate(dtype, shapes.with(x.shape, 1, channels), order)
   local numbers = host.tensor.arange("i32", channels):reshape(shapes.with(shapes.filled(#x.shape, 1), 1, channels))
-  local inputs, term = { View.of_constant(numbers):expanded(y.shape) }, { number = 0.0 }
+  local inputs, term = { View.of_constant(numbers):expanded(y.shape) }, { number = View.BYTES[dtype] == 1 and 0 or 0.0 }
   for channel = 0, x.shape[2] - 1 do
     table.insert(inputs, x:part(2, channel, 1):expanded(y.shape))
     term = fn("where", fn("eq", { input = 1 }, channel), { input = #inputs }, term)
@@ -117,7 +124,7 @@ function first_layer.aligned(lowering, node, x, w, dtype)
     return x, w, node.attrs
   end
 
-  local per_vector = View.VECTOR_BYTES // View.BYTES[dtype]
+  local per_vector = vector_length(dtype)
   local channels, window = x.shape[2] + -x.shape[2] % CHANNELS_AT_ONCE, joined_window(node)
   if padded or channels == per_vector or not window or window.pixels * channels % per_vector ~= 0 then
     window = { pixels = 1, zeros_before = 0, zeros_after = 0, attrs = node.attrs }

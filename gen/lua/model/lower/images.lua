@@ -3,9 +3,9 @@ local Call = require("model.lower.call")
 local View = require("model.lower.view")
 local enums = require("model.lower.enums")
 local first_layer = require("model.lower.first_layer")
-local lists = require("lists")
 local set_window = require("model.lower.window")
 local shapes = require("model.shapes")
+local whole_factors = require("model.whole_factors")
 
 ---@type table<string, Lowerer>
 local images = {}
@@ -16,7 +16,8 @@ function images.pool(lowering, node, x)
   local dtype, rank, attrs = lowering.precision:of_streaming(node, x), #x.shape, node.attrs
   local channels_first = { order = View.file_order(rank), row_axes = 1 }
   local channels_last = { order = View.channels_last(rank), row_axes = 1 }
-  local layout = x:operand(channels_first) and not x:operand(channels_last) and channels_first or channels_last
+  local is_planar = View.BYTES[dtype] > 1 and x:operand(channels_first) and not x:operand(channels_last)
+  local layout = is_planar and channels_first or channels_last
   local call = Call.new(lowering, "pool", {
     { "kind", enums.of(attrs.kind, "%s_pool") },
     { "layout", enums.of(layout == channels_last and "nhwc" or "nchw") },
@@ -32,29 +33,13 @@ end
 
 -- ---- Resizing ----
 
----@param attrs table
----@param x View
----@param axes integer[]
----@return integer[]? # the factors, if it only repeats each pixel
-local function whole_factors(attrs, x, axes)
-  local is_centred = attrs.coordinates == "half_pixel" or attrs.coordinates == "pytorch_half_pixel"
-  local repeats = is_centred and attrs.rounding:find("^round")
-    or attrs.coordinates == "asymmetric" and attrs.rounding == "floor"
-  local factors = lists.map(axes, function(axis)
-    local factor = attrs.size[axis] // x.shape[axis]
-    local is_the_scale = attrs.scale[axis] == 0 or attrs.scale[axis] == factor
-    return is_the_scale and factor * x.shape[axis] == attrs.size[axis] and factor or nil
-  end)
-  return attrs.mode == "nearest" and repeats and #factors == #axes and factors or nil
-end
-
 ---@param lowering Lowering
 ---@param attrs table
 ---@param x View
 ---@param axes integer[]
 ---@return Call # which lacks the batch, the channels and the tensors
 local function resizing_call(lowering, attrs, x, axes)
-  local factors, is_crop = whole_factors(attrs, x, axes), attrs.coordinates == "tf_crop_and_resize"
+  local factors, is_crop = whole_factors.along(attrs, x.shape, axes), attrs.coordinates == "tf_crop_and_resize"
   if factors then
     return Call.new(lowering, "upsample", { { "factor", factors } })
   end

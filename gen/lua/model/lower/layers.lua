@@ -2,10 +2,12 @@
 local Call = require("model.lower.call")
 local View = require("model.lower.view")
 local enums = require("model.lower.enums")
-local first_layer = require("model.lower.first_layer")
 local lines = require("model.lower.lines")
+local packed_weights = require("model.packed_weights")
+local packing = require("model.lower.packing")
 local set_window = require("model.lower.window")
 local shapes = require("model.shapes")
+local start_convolution = require("model.lower.convolution")
 
 ---@type table<string, Lowerer>
 local layers = {}
@@ -49,17 +51,25 @@ local function finish_with_epilogue(call, node, tensors, layout, dtype)
 end
 
 function layers.linear(lowering, node, x, w, bias, residual)
-  local dtype, layout = lowering.precision:of_layer(node), lines.rows(x, #x.shape)
-  local call = Call.new(lowering, "linear", {
-    { "batch", x:count() // w.shape[2] },
-    { "in_features", w.shape[2] },
+  local dtype, layout, depth = lowering.precision:of_layer(node), lines.rows(x, #x.shape), x.shape[#x.shape]
+  local packed = node.op == "packed_linear" and packed_weights.of_node(node)
+    or packing.is_asked_of(lowering, node) and packing.of_floats(lowering, node.inputs[2].constant)
+  local call = Call.new(lowering, packed and "packed_linear" or "linear", {
+    { "batch", x:count() // depth },
+    { "in_features", depth },
     { "out_features", w.shape[1] },
   })
   call:read("x", x, layout, dtype)
-  call:read("w", w, lines.rows(w, 2), dtype)
+  if packed then
+    packing.read(call, packed, dtype)
+  else
+    call:read("w", w, lines.rows(w, 2), dtype)
+  end
   local y_dtype = result_dtype(lowering, node, residual)
   return finish_with_epilogue(call, node, { bias = bias, residual = residual }, layout, y_dtype)
 end
+
+layers.packed_linear = layers.linear
 
 ---@param lowering Lowering
 ---@param operation string
@@ -75,21 +85,7 @@ local function convolution(lowering, operation, node, x)
 end
 
 function layers.conv(lowering, node, x, w, bias, residual)
-  local dtype, rank, attrs = lowering.precision:of_layer(node), #x.shape, node.attrs
-  local zeros = shapes.filled(2 * (rank - 2), 0)
-  local is_pointwise = shapes.count(w.shape, 2) == 1
-    and shapes.count(attrs.stride) == 1
-    and shapes.equal(shapes.joined(attrs.pad_before, attrs.pad_after), zeros)
-  if not is_pointwise then
-    x, w, attrs = first_layer.aligned(lowering, node, x, w, dtype)
-  end
-  local layout = is_pointwise and lines.rows(x, 2) or pixels(rank) -- one tap does not care how the pixels are ordered
-
-  local call = convolution(lowering, "conv", node, x)
-  call:set("groups", attrs.groups > 1 and attrs.groups or nil)
-  set_window(call, shapes.part(x.shape, 2), shapes.part(w.shape, 2), attrs)
-  call:read("x", x, layout, dtype)
-  call:read("w", w, filters(rank), dtype)
+  local call, layout = start_convolution(lowering, node, x, w, lowering.precision:of_layer(node))
   local y_dtype = result_dtype(lowering, node, residual)
   return finish_with_epilogue(call, node, { bias = bias, residual = residual }, layout, y_dtype)
 end

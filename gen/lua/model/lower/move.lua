@@ -9,7 +9,7 @@ local shapes = require("model.shapes")
 
 local move = {}
 
-local FLOAT_OF_SIZE = { [4] = "f32", [8] = "f64" } -- kiln_permute takes only floats, and keeps every bit
+local MOVED_AS = { [1] = "u8", [4] = "f32", [8] = "f64" } -- kiln_permute takes no wide integers, and keeps every bit
 local IS_FLOAT = require("model.lower.precision").IS_FLOAT
 
 ---@param view View
@@ -72,8 +72,7 @@ local function cast(builder, from, to)
     return builder:emit("cast", { { "rows", rows }, { "columns", columns }, { "x", x }, { "y", y } }, { y })
   end
   local from_size, to_size = View.BYTES[from.dtype], View.BYTES[to.dtype]
-  local moves_better = from_size == 1 or to_size > 1 and to_size < from_size -- single bytes cannot be permuted
-  if is_matrix(from) and (moves_better or not is_matrix(to)) then
+  if is_matrix(from) and (to_size < from_size or not is_matrix(to)) then
     return by_way_of(builder, from, to, to.dtype, from:order())
   end
   by_way_of(builder, from, to, from.dtype)
@@ -112,16 +111,12 @@ local function permute(builder, from, to)
   local x, y = from:operand({ order = order, row_axes = 1 }), to:operand({ order = to:order(), row_axes = 1 })
   if #order > View.MAX_RANK then
     return gather(builder, from, to)
-  elseif View.BYTES[from.dtype] == 1 then -- f16 holds every byte's value
-    local widened = builder:allocate("f16", from.shape, order)
-    move.copy(builder, from, widened)
-    return by_way_of(builder, widened, to, "f16")
   elseif not x then
     return by_way_of(builder, from, to, from.dtype, order)
   elseif not y or View.overlap(x, y) then
     return by_way_of(builder, from, to, from.dtype)
   end
-  x.dtype = IS_FLOAT[x.dtype] and x.dtype or FLOAT_OF_SIZE[View.BYTES[x.dtype]]
+  x.dtype = IS_FLOAT[x.dtype] and x.dtype or MOVED_AS[View.BYTES[x.dtype]]
   y.dtype = x.dtype
   local positions = lists.map(View.inverse(order), function(position)
     return position - 1

@@ -7,6 +7,7 @@ local enums = require("model.lower.enums")
 local lines = require("model.lower.lines")
 local lists = require("lists")
 local move = require("model.lower.move")
+local packing = require("model.lower.packing")
 local shapes = require("model.shapes")
 
 ---@type table<string, Lowerer>
@@ -144,8 +145,10 @@ end
 
 function moves.gather(lowering, node, x, indices)
   local value, axis = node.outputs[1], node.attrs.axis + 1
-  local dtype = x.dtype
-  if x:is_constant() and Precision.IS_FLOAT[dtype] then -- a table of embeddings is a weight like any other
+  local dtype, looked_up = x.dtype, packing.tied_embedding(lowering, node, indices)
+  if looked_up then
+    return looked_up
+  elseif x:is_constant() and Precision.IS_FLOAT[dtype] then -- a table of embeddings is a weight like any other
     local precision = lowering.precision
     dtype = (precision:must_be_wide(value) or precision:is_exact(value)) and "f32" or precision:of_layer(node)
   end

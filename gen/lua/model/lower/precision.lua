@@ -183,6 +183,9 @@ function Precision.new(graph, options)
   for _, node in ipairs(graph.nodes) do
     self.huge[node.outputs[1]] = self.dtype == "f16" and self:gives_huge(node)
     self.counted[node.outputs[1]] = self:gives_counted(node)
+    if node.op == "dynamic_quantize" then -- the product of two scales may be too small for f16
+      self.counted[node.outputs[2]] = true
+    end
   end
   return self
 end
@@ -198,6 +201,9 @@ end
 ---@param x View
 ---@return string
 function Precision:of_streaming(node, x)
+  if x.dtype == "i8" or x.dtype == "u8" then
+    return (node.op == "pool" or node.op == "resize") and x.dtype or "f32"
+  end
   return x.dtype == self.dtype and self:of_layer(node) or "f32"
 end
 

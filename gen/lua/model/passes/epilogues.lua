@@ -30,7 +30,7 @@ local function residual(edit, _, node)
   for _, is_activated in ipairs({ false, true }) do
     for index, x in ipairs(pair) do
       local layer, moves = edit:behind_moves(x)
-      local slot = layer and layers.KINDS[layer.op] and layers.KINDS[layer.op].residual
+      local slot = (layers.open_kind(layer) or {}).residual
       if layer and slot and not layer.inputs[slot] and (layer.attrs.activation ~= nil) == is_activated then
         local inputs = { [slot] = edit:undo_moves(pair[3 - index], moves) }
         return edit:redo_moves(edit:copy(layer, inputs, { residual_after = is_activated }), moves)
@@ -47,7 +47,7 @@ local function activation(edit, y, node)
   end
   local x, slope = table.unpack(terms.of(node).arguments)
   local layer, moves = edit:behind_moves(x)
-  local kind = layer and not layer.attrs.activation and layers.KINDS[layer.op]
+  local kind = layer and not layer.attrs.activation and layers.open_kind(layer)
   local is_plain = x.dtype == y.dtype and shapes.equal(x.shape, y.shape) and (not slope or terms.number(slope))
   if layer and kind and kind.has_activation and is_plain then
     local attrs = { activation = name, slope = slope and terms.number(slope) + 0.0, residual_after = false }

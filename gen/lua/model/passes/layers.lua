@@ -1,19 +1,33 @@
 -- What the passes need to know of the nodes that have weights. The weights are input 2, and the bias is input 3.
+local terms = require("model.passes.terms")
+
 local layers = {}
 
 ---@class LayerKind
 ---@field residual integer? the input that is added to the result
 ---@field has_activation boolean?
 ---@field has_channels_last boolean?
+---@field is_integer boolean? input 5 scales its sums
+---@field is_packed boolean? its weights cannot be scaled
 
 ---@type table<string, LayerKind>
 layers.KINDS = {
   conv = { residual = 4, has_activation = true },
   conv_transpose = { residual = 4, has_activation = true },
   linear = { residual = 4, has_activation = true, has_channels_last = true },
+  qconv = { residual = 4, has_activation = true, is_integer = true },
+  qlinear = { residual = 4, has_activation = true, has_channels_last = true, is_integer = true },
+  qmatmul = { has_channels_last = true, is_integer = true },
+  packed_linear = { residual = 4, has_activation = true, has_channels_last = true, is_packed = true },
   group_norm = { has_activation = true },
   norm = { has_channels_last = true },
 }
+
+---@param layer GraphNode?
+---@return LayerKind? # if it is a layer that writes floats, whose epilogue can take more
+function layers.open_kind(layer)
+  return layer and terms.IS_FLOAT[layer.outputs[1].dtype] and layers.KINDS[layer.op] or nil
+end
 
 ---@param layer GraphNode
 ---@return integer # of its result

@@ -20,7 +20,8 @@ end
 ---@type RewriteRule
 local function into_conv(edit, _, node)
   local pad, attrs = spatial_pad(node)
-  return pad and pad.attrs.value == 0 and edit:copy(node, { pad.inputs[1] }, attrs) or nil
+  local zero = node.op == "conv" and 0 or not node.inputs[8] and node.attrs.x.zero
+  return pad and pad.attrs.value == zero and edit:copy(node, { pad.inputs[1] }, attrs) or nil
 end
 
 ---@type RewriteRule
@@ -46,4 +47,4 @@ local function into_pool(edit, _, node)
   return never_wins and edit:copy(node, { x }, attrs) or nil
 end
 
-return { conv = { into_conv }, pool = { into_pool } }
+return { conv = { into_conv }, qconv = { into_conv }, pool = { into_pool } }

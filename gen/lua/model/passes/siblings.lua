@@ -1,22 +1,25 @@
 -- Layers that read one input alike become one wider layer, of which each old result is a slice: Q, K and V, above all.
 local layers = require("model.passes.layers")
 local lists = require("lists")
+local shape = require("manifest_shape")
 local shapes = require("model.shapes")
 
 local CHANNEL_MULTIPLE = 8 -- so that every slice is aligned for vectors
 local MAX_MERGED_BYTES = 1 << 30
+local IS_LINEAR = { linear = true, qlinear = true, packed_linear = true }
+local PER_OUTPUT = { 2, 3, 5, 6 } -- the inputs that have a row or an element for each output
 
 ---@param graph Graph
 ---@param group GraphNode[]
 ---@param input integer
----@return Value # the layers' weights or biases, one after the other
+---@return Value|false # the layers' weights or biases, one after the other, with zeros for those that are left out
 local function joined(graph, group, input)
-  local dtype = group[1].inputs[2].dtype
+  local dtype
   for _, layer in ipairs(group) do
     local own = layer.inputs[input]
-    dtype = own and own.dtype ~= dtype and "f32" or dtype
+    dtype = own and (dtype and own.dtype ~= dtype and "f32" or own.dtype) or dtype
   end
-  return graph:constant(host.tensor.concat(lists.map(group, function(layer)
+  return dtype ~= nil and graph:constant(host.tensor.concat(lists.map(group, function(layer)
     local own = layer.inputs[input]
     return own and own.constant:cast(dtype) or host.tensor.full(dtype, { layer.inputs[2].shape[1] }, 0)
   end), 0))
@@ -25,18 +28,19 @@ end
 ---@param graph Graph
 ---@param group GraphNode[]
 local function merge(graph, group)
-  local first, origins, has_bias = group[1], {}, false
+  local first, origins, inputs = group[1], {}, {}
   for _, layer in ipairs(group) do
     table.move(layer.origins, 1, #layer.origins, #origins + 1, origins)
-    has_bias = has_bias or (layer.inputs[3] and true or false)
   end
-  local inputs = { first.inputs[1], joined(graph, group, 2), has_bias and joined(graph, group, 3) or false }
+  for input = 1, 8 do
+    inputs[input] = lists.find(PER_OUTPUT, input) and joined(graph, group, input) or first.inputs[input] or false
+  end
   local wide, axis, start = graph:add(first.op, inputs, first.attrs, origins), layers.channel_axis(first), 0
   for _, layer in ipairs(group) do
-    local shape = layer.outputs[1].shape
-    local attrs = { start = shapes.with(shapes.filled(#shape, 0), axis, start), shape = shape }
+    local own = layer.outputs[1].shape
+    local attrs = { start = shapes.with(shapes.filled(#own, 0), axis, start), shape = own }
     graph:replace(layer.outputs[1], graph:add("slice", { wide }, attrs, layer.origins))
-    start = start + shape[axis + 1]
+    start = start + own[axis + 1]
   end
 end
 
@@ -57,14 +61,18 @@ return function(graph)
         return false
       end
     end
-    return layers.has_constant_weights(layer) and #readers[w] == 1 and w.shape[1] % CHANNEL_MULTIPLE == 0
+    local zeros = layer.inputs[6]
+    return layers.has_constant_weights(layer) and (not zeros or zeros.constant ~= nil)
+      and #readers[w] == 1 and w.shape[1] % CHANNEL_MULTIPLE == 0
       and not layers.residual(layer) and not is_output[y] and y.dtype ~= "f64"
   end
 
   local groups, open_groups = {}, {}
   for _, node in ipairs(graph.nodes) do
-    if node.op == "linear" and may_merge(node) then
-      local key = ("%p %s %q"):format(node.inputs[1], node.attrs.activation, node.attrs.slope)
+    if IS_LINEAR[node.op] and may_merge(node) then
+      local x, has_zeros = node.inputs[1], node.inputs[6] and true or false
+      local shared = ("%p %p %p %s"):format(x, node.inputs[7] or nil, node.inputs[8] or nil, has_zeros)
+      local key = ("%s %s %s"):format(node.op, shared, shape.spelt(node.attrs))
       local group, bytes = open_groups[key], node.inputs[2].constant.bytes
       if not group or group.bytes + bytes > MAX_MERGED_BYTES then
         group = { bytes = 0 }

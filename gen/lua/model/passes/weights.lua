@@ -75,7 +75,8 @@ end
 ---@return Value? # the call's result, from a layer that has taken it in
 local function folded(edit, call, x, operand)
   local layer, moves = edit:behind_moves(x)
-  if not layer or not layers.KINDS[layer.op] or not layers.has_constant_weights(layer) then
+  local kind, is_scale = layers.open_kind(layer), call == "mul" or call == "div"
+  if not (layer and kind and layers.has_constant_weights(layer)) or layer.op == "qmatmul" or is_scale and kind.is_packed then
     return nil
   end
   local constant = not layer.attrs.activation and not layers.residual(layer) and per_channel(operand, layer, moves)
@@ -85,8 +86,10 @@ local function folded(edit, call, x, operand)
 
   -- The new weights are kept wide, so that they are rounded to the model's precision only once.
   local dtype, old_w, old_bias = x.dtype == "f64" and "f64" or "f32", layer.inputs[2], layer.inputs[3]
-  local is_scale, w, bias = call == "mul" or call == "div", nil, nil
-  if is_scale and old_w and edit:use_count(old_w) > 1 and old_w.constant.count > MAX_COPIED_ELEMENTS then
+  local w, bias
+  if is_scale and kind.is_integer then
+    w = apply(call, "f32", layer.inputs[5].constant, constant)
+  elseif is_scale and old_w and edit:use_count(old_w) > 1 and old_w.constant.count > MAX_COPIED_ELEMENTS then
     return nil
   elseif is_scale then
     w = scaled_weights(layer, call, constant, dtype)
@@ -95,7 +98,7 @@ local function folded(edit, call, x, operand)
     bias = apply(call, dtype, old_bias and old_bias.constant or 0.0, constant)
   end
   if fits_f16(w) and fits_f16(bias) then
-    local inputs = { [2] = w and edit.graph:constant(w), [3] = bias and edit.graph:constant(bias) }
+    local inputs = { [kind.is_integer and 5 or 2] = w and edit.graph:constant(w), [3] = bias and edit.graph:constant(bias) }
     return edit:redo_moves(edit:copy(layer, inputs), moves)
   end
 end

@@ -1,0 +1,98 @@
+-- Keeps a network in 8 bits. Dequantisations move later and quantisations earlier, past whatever only picks or moves
+-- elements. Where the two meet with the same scaling they cancel, and elsewhere they have come up to the layers.
+local lists = require("lists")
+local whole_factors = require("model.whole_factors")
+
+---@param a GraphNode a quantisation or a dequantisation
+---@param b GraphNode another
+---@return boolean
+local function are_alike(a, b)
+  local function bytes_dtype(node)
+    return (node.op == "quantize" and node.outputs or node.inputs)[1].dtype
+  end
+  local first, second = a.attrs.scaling, b.attrs.scaling
+  return first.scale == second.scale and first.zero == second.zero and bytes_dtype(a) == bytes_dtype(b)
+end
+
+---@param value Value
+---@return GraphNode?
+local function dequantization_of(value)
+  return value.producer and value.producer.op == "dequantize" and value.producer or nil
+end
+
+---@param node GraphNode
+---@param scaling Scaling
+---@return table? # the attributes that change if the node is given integers in place of reals; nil if it cannot be
+local function on_integers(node, scaling)
+  local op, attrs = node.op, node.attrs
+  if op == "pad" then
+    return (attrs.border ~= "constant" or attrs.value == 0) and { value = scaling.zero } or nil
+  end
+  local picks = op == "pool" and attrs.kind == "max" or op == "resize" and whole_factors.of_node(node)
+  return (picks or op == "reshape" or op == "transpose" or op == "slice" or op == "gather" or op == "concat") and {} or nil
+end
+
+---@param node GraphNode
+---@return Value[]
+local function data_inputs(node)
+  return node.op == "concat" and node.inputs or { node.inputs[1] }
+end
+
+---@type RewriteRule
+local function dequantize_later(edit, _, node)
+  local first = dequantization_of(node.inputs[1])
+  local attrs = first and on_integers(node, first.attrs.scaling)
+  local integers = lists.map(attrs and data_inputs(node) or {}, function(input)
+    local other = dequantization_of(input)
+    return other and are_alike(assert(first), other) and other.inputs[1] or nil
+  end)
+  if first and #integers == #data_inputs(node) then
+    return edit:copy(first, { edit:copy(node, integers, attrs) })
+  end
+end
+
+---A slice or a gather is left as it is, since more elements would be quantised before it.
+---@type RewriteRule
+local function quantize_earlier(edit, _, node)
+  local move = edit:private_producer(node.inputs[1])
+  local attrs = move and move.op ~= "slice" and move.op ~= "gather" and on_integers(move, node.attrs.scaling)
+  if move and attrs then
+    return edit:copy(move, lists.map(data_inputs(move), function(input)
+      return edit:copy(node, { input })
+    end), attrs)
+  end
+end
+
+---@type RewriteRule
+local function round_trip(_, _, node)
+  local before = dequantization_of(node.inputs[1])
+  return before and are_alike(before, node) and before.inputs[1] or nil
+end
+
+---Clamping and rounding may change places, so a round trip before a ReLU adds nothing to the quantisation after it.
+---@type RewriteRule
+local function round_trip_before_relu(edit, _, node)
+  local relu = edit:private_producer(node.inputs[1])
+  local found = relu and edit:match(node.inputs[1], "relu(x)", "relu6(x)")
+  local back = found and #assert(relu).inputs == 1 and dequantization_of(found.x)
+  local there = back and back.inputs[1].producer
+  if back and there and there.op == "quantize" and are_alike(there, back) and are_alike(back, node) then
+    return edit:copy(node, { edit:copy(assert(relu), { there.inputs[1] }) })
+  end
+end
+
+---An average of integers has their scaling. Padding that counts would have to read as the zero point.
+---@type RewriteRule
+local function integer_average(edit, _, node)
+  local pool = edit:private_producer(node.inputs[1])
+  local before = pool and pool.op == "pool" and dequantization_of(pool.inputs[1])
+  if pool and before and are_alike(before, node) and (node.attrs.scaling.zero == 0 or not pool.attrs.count_pad) then
+    return edit:copy(pool, { before.inputs[1] })
+  end
+end
+
+local rules = { quantize = { round_trip, round_trip_before_relu, quantize_earlier, integer_average } }
+for _, op in ipairs({ "reshape", "transpose", "slice", "gather", "concat", "pad", "pool", "resize" }) do
+  rules[op] = { dequantize_later }
+end
+return rules

@@ -1,0 +1,79 @@
+-- Says, for a model that has anything quantised, how each of its products runs.
+local lists = require("lists")
+local words = require("words")
+
+local products = {}
+
+local IS_PRODUCT = {}
+for op in ([[Conv ConvTranspose Gemm MatMul Einsum Attention LSTM GRU RNN
+  QLinearConv QLinearMatMul QGemm ConvInteger MatMulInteger MatMulNBits]]):gmatch("%S+") do
+  IS_PRODUCT[op] = true
+end
+local IS_INTEGER = { qlinear = true, qconv = true, qmatmul = true }
+local IS_FLOAT = { linear = true, conv = true, matmul = true, separable = true, conv_transpose = true, attention = true }
+local ON_TENSOR_CORES = "on integer tensor cores"
+
+---@param step PlanStep
+---@param member string
+---@return any
+local function field_of(step, member)
+  return (lists.filter(step.fields, function(field)
+    return field.member == member
+  end)[1] or {}).value
+end
+
+---@param step PlanStep
+---@param origin Origin
+---@return string? verdict
+---@return boolean? is_about_quantization
+local function verdict_on(step, origin)
+  if IS_INTEGER[step.operation] then
+    local groups = field_of(step, "groups")
+    local is_depthwise = groups and groups == field_of(step, "in_channels")
+    return is_depthwise and "in integers, without tensor cores, since it is depthwise" or ON_TENSOR_CORES, true
+  elseif step.operation == "packed_linear" then
+    return ("with %d-bit weights, multiplied in 16-bit floats"):format(field_of(step, "w.bits")), true
+  elseif IS_FLOAT[step.operation] then
+    return "in floats, since " .. (origin.why_float or "nothing of it is quantised"), origin.why_float ~= nil
+  end
+end
+
+---@class ProductVerdict
+---@field origin Origin
+---@field text string
+
+---@param plan Plan
+---@return ProductVerdict[] # in the order of the steps; empty if nothing is quantised
+function products.verdicts(plan)
+  local verdicts, is_listed, has_quantization = {}, {}, false
+  for _, step in ipairs(plan.steps) do
+    for _, origin in ipairs(step.origins) do
+      local text, is_about_quantization = verdict_on(step, origin)
+      if text and IS_PRODUCT[origin.op] and not is_listed[origin] then
+        is_listed[origin], has_quantization = true, has_quantization or is_about_quantization or false
+        table.insert(verdicts, { origin = origin, text = text })
+      end
+    end
+  end
+  return has_quantization and verdicts or {}
+end
+
+---@param verdicts ProductVerdict[]
+---@param targets Target[]
+---@return string[] # a line for each way of running, with the number of products that take it
+function products.summary(verdicts, targets)
+  local counts, texts = {}, {}
+  for _, verdict in ipairs(verdicts) do
+    counts[verdict.text] = (counts[verdict.text] or 0) + 1
+    lists.include(texts, verdict.text)
+  end
+  local lines = lists.map(texts, function(text)
+    return ("  %s %s"):format(words.counted(counts[text], "product"), text)
+  end)
+  for _, target in ipairs(counts[ON_TENSOR_CORES] and targets or {}) do
+    lines[#lines + 1] = not target.mma.i8 and ("  %s has no such cores, and uses dp4a"):format(target.name) or nil
+  end
+  return lines
+end
+
+return products
