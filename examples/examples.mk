@@ -59,7 +59,8 @@ $(STB_IMAGE): | example-libraries
 	$(call say,CC  ) mkdir -p $(@D) && echo '#include <stb/stb_image.h>' | $(CC) $(CPPFLAGS) $(CFLAGS) -w -x c -c -o $@ - \
 	    -DSTB_IMAGE_IMPLEMENTATION -DSTBI_ONLY_JPEG -DSTBI_ONLY_PNG -DSTBI_FAILURE_USERMSG -ffunction-sections
 
-support_of = network $(if $(call is_classifier,$1),classifier decode picture,wordpiece)
+NETWORK_SUPPORT := network command_line weights
+support_of = $(NETWORK_SUPPORT) $(if $(call is_classifier,$1),classifier decode picture,wordpiece)
 code_of = $(call objects_of,examples/$(call example_of,$1).c $(patsubst %,examples/support/%.c,$(call support_of,$1))) \
     $(call objects_of,$(wildcard tools/safetensors/*.c)) $(if $(call is_classifier,$1),$(STB_IMAGE)) $(LIBKILN)
 
@@ -156,3 +157,5 @@ check-size: $(BUILD)/examples/mobilenetv2-sm_87
 	[ $$bytes -lt $(SIZE_LIMIT) ]
 
 .PHONY: $(EXAMPLES) record-examples $(RECORD_GOALS) check-networks $(CHECK_GOALS) check-size
+
+include examples/decoding/decoding.mk

@@ -22,7 +22,8 @@ SEARCH_TARGETS := $(TARGETS)
 $(SEARCH_BAKED): private override TARGETS = $(or $(SEARCH_TARGETS),$(shell $(GPU_TARGET)),sm_87)
 
 $(SEARCH): examples/search.c $(SEARCH_BAKED) \
-    $(call objects_of,examples/support/network.c examples/support/wordpiece.c $(wildcard tools/safetensors/*.c)) $(LIBKILN)
+    $(call objects_of,$(patsubst %,examples/support/%.c,$(NETWORK_SUPPORT) wordpiece) $(wildcard tools/safetensors/*.c)) \
+    $(LIBKILN)
 	$(LINK_EXAMPLE) $(TOOL_FLAGS) -I$(SEARCH_DIR)
 
 SEARCH_COMMAND = $(call on_any_device,search) $(SEARCH) $(SEARCH_DIR)/minilm.weights $(MODELS)/search/tokenizer.json

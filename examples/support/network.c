@@ -2,12 +2,12 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <getopt.h>
 #include <limits.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* As in any kiln_bundle.h. Declared here so that one object links with the full bundle or with a recorded one. */
 extern const kiln_bundle kiln_default_bundle;
@@ -38,6 +38,49 @@ void *zeroed(size_t count, size_t size)
     return memory;
 }
 
+void *resized(void *memory, size_t count, size_t size)
+{
+    memory = reallocarray(memory, count ? count : 1, size);
+    if (!memory)
+        fail("out of memory");
+    return memory;
+}
+
+char *formatted(const char *format, ...)
+{
+    char *text;
+    va_list values;
+    va_start(values, format);
+    if (vasprintf(&text, format, values) < 0)
+        fail("out of memory");
+    va_end(values);
+    return text;
+}
+
+char *read_text(const char *path)
+{
+    FILE *file = fopen(path, "rb");
+    char *text = NULL;
+    size_t room = 0;
+    const ssize_t length = file ? getdelim(&text, &room, '\0', file) : -1;
+    if (!file || ferror(file))
+        fail("%s: %s", path, strerror(errno));
+    fclose(file);
+    if (length > 0 && text[length - 1] == '\0')
+        fail("%s is not UTF-8 text: it holds a zero byte", path);
+    if (length > 0)
+        return text;
+    free(text);
+    return zeroed(1, 1);
+}
+
+bool has_file(const struct network *net, const char *file_name)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", net->folder, file_name);
+    return access(path, F_OK) == 0;
+}
+
 json_t *read_json(const struct network *net, const char *file_name)
 {
     char path[PATH_MAX];
@@ -49,59 +92,8 @@ json_t *read_json(const struct network *net, const char *file_name)
     return json;
 }
 
-static _Noreturn void fail_with_usage(const char *program, const char *input_name)
+void open_device(struct network *net)
 {
-    fail("usage: %s [OPTION...] MODEL_FOLDER %s...\n"
-         "  --precision P  f16 (default) or f32\n"
-         "  --record FILE  write a manifest of just the kernels that the network uses\n"
-         "  --layers FILE  write the list of the network's problems, for kiln tune and kiln bench\n"
-         "  --save FILE    write the network's inputs and outputs as safetensors\n"
-         "  --time N       replay the forward pass N more times, and print the mean time",
-         program, input_name);
-}
-
-static void read_command_line(struct network *net, int argc, char **argv, const char *input_name)
-{
-    static const struct option options[] = {
-        {"precision", required_argument, NULL, 'p'}, {"record", required_argument, NULL, 'r'},
-        {"layers", required_argument, NULL, 'l'},    {"save", required_argument, NULL, 's'},
-        {"time", required_argument, NULL, 't'},      {0}};
-    for (int option; (option = getopt_long(argc, argv, "+", options, NULL)) != -1;) {
-        if (option == 'p') {
-            if (strcmp(optarg, "f16") != 0 && strcmp(optarg, "f32") != 0)
-                fail("--precision is '%s', and must be f16 or f32", optarg);
-            net->dtype = strcmp(optarg, "f16") == 0 ? KILN_F16 : KILN_F32;
-        } else if (option == 't') {
-            char *end;
-            long count = strtol(optarg, &end, 10);
-            if (*end || count < 1 || count > INT_MAX)
-                fail("--time is '%s', and must be a count of replays", optarg);
-            net->timed_replays = (int)count;
-        } else if (option == 'r') {
-            net->record_path = optarg;
-        } else if (option == 'l') {
-            net->layers_path = optarg;
-        } else if (option == 's') {
-            net->save_path = optarg;
-        } else {
-            fail_with_usage(argv[0], input_name);
-        }
-    }
-    net->input_count = argc - optind - 1;
-    if (net->input_count < 1)
-        fail_with_usage(argv[0], input_name);
-    net->folder = argv[optind];
-    net->inputs = argv + optind + 1;
-}
-
-void open_network(struct network *net, int argc, char **argv, const char *input_name)
-{
-    *net = (struct network){.dtype = KILN_F16};
-    read_command_line(net, argc, argv, input_name);
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/model.safetensors", net->folder);
-    if (!safetensors_open(&net->weights, path))
-        fail("%s: %s", path, net->weights.error);
     check(net, kiln_open(&net->ctx, &kiln_default_bundle, NULL));
     if (kiln_get_device(net->ctx)->tuning_note)
         fprintf(stderr, "%s\n", kiln_get_device(net->ctx)->tuning_note);
@@ -109,27 +101,52 @@ void open_network(struct network *net, int argc, char **argv, const char *input_
         check(net, kiln_record_problems(net->ctx));
 }
 
+void open_network(struct network *net, int argc, char **argv, const char *input_name)
+{
+    const char *precision = "f16";
+    const struct setting settings[] = {{"precision", "P", "f16 (default) or f32", .text = &precision}, {0}};
+    char usage[64];
+    snprintf(usage, sizeof usage, "%s...", input_name);
+    read_command_line(net, argc, argv, &(struct command){usage, 1, INT_MAX, settings});
+    if (strcmp(precision, "f32") == 0)
+        net->dtype = KILN_F32;
+    else if (strcmp(precision, "f16") != 0)
+        fail("--precision is '%s', and must be f16 or f32", precision);
+    open_weights(net);
+    open_device(net);
+}
+
 kiln_operand new_tensor(struct network *net, kiln_dtype dtype, int64_t count)
 {
-    if (net->buffer_count == MAX_BUFFERS)
-        fail("the network has more than MAX_BUFFERS tensors");
+    net->buffers = resized(net->buffers, net->buffer_count + 1, sizeof *net->buffers);
     kiln_operand *tensor = &net->buffers[net->buffer_count++];
     check(net, kiln_alloc(net->ctx, tensor, dtype, count));
     return *tensor;
 }
 
+kiln_operand new_tensor_of(struct network *net, kiln_dtype dtype, int64_t count, const float *values)
+{
+    kiln_operand tensor = new_tensor(net, dtype, count);
+    upload_floats(net, tensor, values);
+    return tensor;
+}
+
 /* Rounds to nearest even. Not every compiler that Kiln serves has _Float16. */
 static uint16_t to_f16(float value)
 {
-    int sign = signbit(value) ? 0x8000 : 0;
-    float size = fabsf(value);
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    const uint32_t sign = bits >> 16 & 0x8000, magnitude = bits & 0x7fffffff;
+    const float size = fabsf(value);
     if (!(size < 0x1p16f))
         return (uint16_t)(sign | (isnan(size) ? 0x7e00 : 0x7c00));
-    int exponent = size < 0x1p-14f ? -14 : ilogbf(size);
-    return (uint16_t)(sign | (((exponent + 14) << 10) + (int)rintf(ldexpf(size, 10 - exponent))));
+    if (size < 0x1p-14f)
+        return (uint16_t)(sign | (uint32_t)rintf(size * 0x1p24f));
+    const uint32_t rebiased = magnitude - ((127 - 15) << 23), is_odd = magnitude >> 13 & 1;
+    return (uint16_t)(sign | (rebiased + 0xfff + is_odd) >> 13);
 }
 
-static float from_f16(uint16_t bits)
+float from_f16(uint16_t bits)
 {
     int exponent = bits >> 10 & 31, fraction = bits & 1023;
     float size = exponent ? ldexpf(1024 + fraction, exponent - 25) : ldexpf(fraction, -24);
@@ -164,53 +181,35 @@ void download_floats(struct network *net, float *values, kiln_operand from)
     free(halves);
 }
 
-void set_scope(struct network *net, const char *format, ...)
-{
-    va_list values;
-    va_start(values, format);
-    vsnprintf(net->scope, sizeof net->scope, format, values);
-    va_end(values);
-}
-
-void read_weights(struct network *net, const char *layer, const char *part, float *values, int64_t count)
-{
-    char name[256];
-    snprintf(name, sizeof name, "%s%s.%s", net->scope, layer, part);
-    const safetensor *tensor = safetensors_find(&net->weights, name);
-    if (!tensor)
-        fail("%s/model.safetensors has no %s: is it another model?", net->folder, name);
-    if (strcmp(tensor->dtype, "F32") != 0 || tensor->bytes != count * sizeof *values)
-        fail("%s/model.safetensors: %s is %zu bytes of %s, and must be %zu of F32", net->folder, name, tensor->bytes,
-             tensor->dtype, (size_t)count * sizeof *values);
-    memcpy(values, tensor->data, tensor->bytes);
-}
-
-kiln_operand load_weights(struct network *net, const char *layer, const char *part, kiln_dtype dtype, int64_t count)
-{
-    float *values = zeroed(count, sizeof *values);
-    read_weights(net, layer, part, values, count);
-    kiln_operand tensor = new_tensor(net, dtype, count);
-    upload_floats(net, tensor, values);
-    free(values);
-    return tensor;
-}
-
 void add_step(struct network *net, const kiln_head *desc)
 {
-    if (net->step_count == MAX_STEPS)
-        fail("the network has more than MAX_STEPS steps");
     check(net, kiln_prepare(net->ctx, desc, NULL));
+    net->steps = resized(net->steps, net->step_count + 1, sizeof(kiln_head *));
     net->steps[net->step_count++] = memcpy(zeroed(desc->size, 1), desc, desc->size);
+}
+
+void run_steps(struct network *net)
+{
+    for (int i = 0; i < net->step_count; i++) {
+        check(net, kiln_run(net->ctx, net->steps[i]));
+        free(net->steps[i]);
+    }
+    net->step_count = 0;
+}
+
+kiln_graph *capture_steps(struct network *net)
+{
+    kiln_graph *graph;
+    check(net, kiln_capture_begin(net->ctx));
+    run_steps(net);
+    check(net, kiln_capture_end(net->ctx, &graph));
+    return graph;
 }
 
 void forward(struct network *net)
 {
-    if (!net->graph) {
-        check(net, kiln_capture_begin(net->ctx));
-        for (int i = 0; i < net->step_count; i++)
-            check(net, kiln_run(net->ctx, net->steps[i]));
-        check(net, kiln_capture_end(net->ctx, &net->graph));
-    }
+    if (!net->graph)
+        net->graph = capture_steps(net);
     check(net, kiln_graph_launch(net->ctx, net->graph));
 }
 
@@ -219,7 +218,7 @@ static void write_file(const char *path, const void *start, size_t bytes, const 
     FILE *file = fopen(path, "wb");
     bool written = file && fwrite(start, 1, bytes, file) == bytes;
     for (size_t i = 0; written && i < count; i++)
-        written = fwrite(tensors[i].data, 1, tensors[i].bytes, file) == tensors[i].bytes;
+        written = !tensors[i].bytes || fwrite(tensors[i].data, 1, tensors[i].bytes, file) == tensors[i].bytes;
     if (!written || fclose(file) != 0)
         fail("cannot write %s: %s", path, strerror(errno));
 }
@@ -247,16 +246,25 @@ static bool has_modelled_clock(void)
     return is_timing && is_timing();
 }
 
-static void print_time(struct network *net)
+double time_graph(struct network *net, kiln_graph *graph)
 {
     double seconds;
-    check(net, kiln_graph_time(net->ctx, net->graph, net->timed_replays, &seconds));
+    check(net, kiln_graph_time(net->ctx, graph, net->timed_replays, &seconds));
+    return seconds;
+}
+
+void print_time(const struct network *net, const char *format, ...)
+{
     const char *device = kiln_get_device(net->ctx)->name, *label = "";
     if (has_modelled_clock())
         label = ": modelled, not measured";
     else if (strstr(device, "(simulated"))
         label = ": meaningless, since the simulator's clock is off (KILN_SIM_TIME=1 turns it on)";
-    printf("A forward pass takes %.3f ms on %s%s\n", seconds * 1e3, device, label);
+    va_list values;
+    va_start(values, format);
+    vprintf(format, values);
+    va_end(values);
+    printf(" on %s%s\n", device, label);
 }
 
 static void write_recording(const struct network *net, const char *path,
@@ -271,8 +279,8 @@ static void write_recording(const struct network *net, const char *path,
 
 void close_network(struct network *net)
 {
-    if (net->timed_replays)
-        print_time(net);
+    if (net->timed_replays && net->graph)
+        print_time(net, "A forward pass takes %.3f ms", time_graph(net, net->graph) * 1e3);
     if (net->record_path)
         write_recording(net, net->record_path, kiln_recorded_manifest);
     if (net->layers_path)
@@ -280,8 +288,8 @@ void close_network(struct network *net)
     check(net, kiln_graph_free(net->ctx, net->graph));
     for (int i = 0; i < net->buffer_count; i++)
         check(net, kiln_free(net->ctx, &net->buffers[i]));
-    for (int i = 0; i < net->step_count; i++)
-        free(net->steps[i]);
+    free(net->buffers);
+    free(net->steps);
     kiln_close(net->ctx);
-    safetensors_close(&net->weights);
+    close_weights(net);
 }

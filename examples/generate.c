@@ -1,0 +1,451 @@
+/* Answers a prompt with a Llama-style language model, such as HuggingFaceTB/SmolLM2-135M-Instruct. Run it with
+ * `make generate`. The prompt goes through the layers many rows at a time, and fills the caches. Each further token is
+ * one replay of one graph, which also chooses the token and advances the position. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "kiln_bundle.h"
+#include "support/chat.h"
+#include "support/config.h"
+#include "support/decoder.h"
+
+enum { MAX_ROWS = 256, DEFAULT_CONTEXT = 2048, DEFAULT_TOP_K = 50, MAX_STACKED = 3 };
+#define UTF8_BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+struct options {
+    int context, max_tokens, top_k;
+    double temperature;
+    uint64_t seed;
+    bool is_raw, only_prints_ids;
+    const char *perplexity_path;
+};
+
+/* The weights of a linear layer, [out][in]. */
+struct matrix {
+    int64_t in, out;
+    kiln_operand w;
+};
+
+/* Layers that read the same x run as one, with their weights stacked and their outputs side by side. */
+struct stack {
+    const char *names[MAX_STACKED];
+    int64_t out[MAX_STACKED];
+};
+
+struct layer {
+    kiln_operand attention_norm, feed_forward_norm;
+    struct matrix qkv, output, gate_up, down;
+    struct cache cache;
+};
+
+struct model {
+    struct network *net;
+    struct llama_config config;
+    struct decoder decoder;
+    struct layer *layers;
+    struct matrix embeddings, head;
+    kiln_operand final_norm, cos, sin;
+    kiln_operand ids, x, normed, qkv, attended, gate_up, gated; /* MAX_ROWS rows each, which all layers share */
+};
+
+static const kiln_operand NO_RESIDUAL;
+
+/* ---- Loading ---- */
+
+static struct matrix load_matrix(struct network *net, int64_t in, struct stack stack)
+{
+    struct matrix matrix = {.in = in, .out = stack.out[0] + stack.out[1] + stack.out[2]};
+    float *values = zeroed(matrix.out * in, sizeof *values), *next = values;
+    for (int i = 0; i < MAX_STACKED && stack.names[i]; i++) {
+        read_weights(net, stack.names[i], "weight", next, stack.out[i] * in);
+        next += stack.out[i] * in;
+    }
+    matrix.w = new_tensor_of(net, net->dtype, matrix.out * in, values);
+    free(values);
+    return matrix;
+}
+
+static struct layer load_layer(const struct model *model)
+{
+    struct network *net = model->net;
+    const struct llama_config *config = &model->config;
+    const int64_t width = config->width, inner = config->inner;
+    const int64_t queries = config->heads * config->head_size, keys = config->key_heads * config->head_size;
+    const struct stack qkv = {{"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}, {queries, keys, keys}};
+    struct layer layer = {.cache = new_cache(&model->decoder)};
+    layer.attention_norm = load_weights(net, "input_layernorm", "weight", net->dtype, width);
+    layer.qkv = load_matrix(net, width, qkv);
+    layer.output = load_matrix(net, queries, (struct stack){{"self_attn.o_proj"}, {width}});
+    layer.feed_forward_norm = load_weights(net, "post_attention_layernorm", "weight", net->dtype, width);
+    layer.gate_up = load_matrix(net, width, (struct stack){{"mlp.gate_proj", "mlp.up_proj"}, {inner, inner}});
+    layer.down = load_matrix(net, inner, (struct stack){{"mlp.down_proj"}, {width}});
+    return layer;
+}
+
+static kiln_operand new_rotary_table(const struct model *model, double (*function)(double))
+{
+    const int64_t pairs = model->config.head_size / 2, positions = model->decoder.capacity;
+    float *values = zeroed(positions * pairs, sizeof *values);
+    for (int64_t position = 0; position < positions; position++)
+        for (int64_t pair = 0; pair < pairs; pair++)
+            values[position * pairs + pair] = function(position * model->config.frequencies[pair]);
+    const kiln_operand table = new_tensor_of(model->net, KILN_F32, positions * pairs, values);
+    free(values);
+    return table;
+}
+
+static void load_model(struct model *model, int64_t context)
+{
+    struct network *net = model->net;
+    const struct llama_config *config = &model->config;
+    model->decoder = (struct decoder){.net = net,
+                                      .heads = config->heads,
+                                      .key_heads = config->key_heads,
+                                      .head_size = config->head_size,
+                                      .capacity = context,
+                                      .vocabulary = config->vocabulary};
+    open_decoder(&model->decoder);
+
+    model->embeddings = load_matrix(net, config->width, (struct stack){{"model.embed_tokens"}, {config->vocabulary}});
+    model->head = model->embeddings;
+    if (!config->is_tied)
+        model->head = load_matrix(net, config->width, (struct stack){{"lm_head"}, {config->vocabulary}});
+    model->final_norm = load_weights(net, "model.norm", "weight", net->dtype, config->width);
+    model->layers = zeroed(config->layers, sizeof *model->layers);
+    for (int i = 0; i < config->layers; i++) {
+        set_scope(net, "model.layers.%d.", i);
+        model->layers[i] = load_layer(model);
+    }
+    model->cos = new_rotary_table(model, cos);
+    model->sin = new_rotary_table(model, sin);
+
+    model->ids = new_tensor(net, KILN_I32, MAX_ROWS);
+    model->x = new_tensor(net, net->dtype, MAX_ROWS * config->width);
+    model->normed = new_tensor(net, net->dtype, MAX_ROWS * config->width);
+    model->qkv = new_tensor(net, net->dtype, MAX_ROWS * model->layers[0].qkv.out);
+    model->attended = new_tensor(net, net->dtype, MAX_ROWS * config->heads * config->head_size);
+    model->gate_up = new_tensor(net, net->dtype, MAX_ROWS * 2 * config->inner);
+    model->gated = new_tensor(net, net->dtype, MAX_ROWS * config->inner);
+}
+
+/* ---- The network, for `rows` tokens that follow those in the caches ---- */
+
+static void add_embedding(const struct model *model, int64_t rows, kiln_operand ids)
+{
+    kiln_embedding_desc embedding = kiln_embedding_defaults();
+    embedding.count = rows;
+    embedding.vocabulary = model->embeddings.out;
+    embedding.features = model->embeddings.in;
+    embedding.ids = ids;
+    embedding.w = model->embeddings.w;
+    embedding.y = model->x;
+    add_step(model->net, &embedding.head);
+}
+
+/* y = x * transpose(matrix) + residual */
+static void add_linear(const struct model *model, int64_t rows, const struct matrix *matrix, kiln_operand x,
+                       kiln_operand residual, kiln_operand y)
+{
+    kiln_linear_desc linear = kiln_linear_defaults();
+    linear.batch = rows;
+    linear.in_features = matrix->in;
+    linear.out_features = matrix->out;
+    linear.x = x;
+    linear.w = matrix->w;
+    linear.residual = residual;
+    linear.y = y;
+    add_step(model->net, &linear.head);
+}
+
+/* normed = x / root_mean_square(x) * gamma */
+static void add_norm(const struct model *model, int64_t rows, kiln_operand gamma)
+{
+    kiln_norm_desc norm = kiln_norm_defaults();
+    norm.kind = KILN_RMS_NORM;
+    norm.rows = rows;
+    norm.columns = model->config.width;
+    norm.epsilon = model->config.epsilon;
+    norm.x = model->x;
+    norm.gamma = gamma;
+    norm.y = model->normed;
+    add_step(model->net, &norm.head);
+}
+
+/* The queries and the keys are neighbours in qkv, so one launch rotates both. */
+static void add_rotary(const struct model *model, int64_t rows, int64_t pitch)
+{
+    kiln_rotary_desc rotary = kiln_rotary_defaults();
+    rotary.layout = KILN_HEADS_INTERLEAVED;
+    rotary.tokens = rows;
+    rotary.heads = model->config.heads + model->config.key_heads;
+    rotary.head_size = model->config.head_size;
+    rotary.pairs = model->config.head_size / 2;
+    rotary.positions = model->decoder.capacity;
+    rotary.x = rotary.y = kiln_slice(model->qkv, 0, pitch);
+    rotary.cos = model->cos;
+    rotary.sin = model->sin;
+    rotary.lengths = model->decoder.position;
+    add_step(model->net, &rotary.head);
+}
+
+/* gated = silu(gate) * up */
+static void add_gate(const struct model *model, int64_t rows)
+{
+    const int64_t inner = model->config.inner;
+    kiln_swiglu_desc swiglu = kiln_swiglu_defaults();
+    swiglu.rank = 2;
+    swiglu.shape[0] = rows;
+    swiglu.shape[1] = inner;
+    swiglu.gate = kiln_slice(model->gate_up, 0, 2 * inner);
+    swiglu.up = kiln_slice(model->gate_up, inner, 2 * inner);
+    swiglu.y = model->gated;
+    add_step(model->net, &swiglu.head);
+}
+
+static void add_layer(const struct model *model, int64_t rows, const struct layer *layer)
+{
+    add_norm(model, rows, layer->attention_norm);
+    add_linear(model, rows, &layer->qkv, model->normed, NO_RESIDUAL, model->qkv);
+    add_rotary(model, rows, layer->qkv.out);
+    add_append(&model->decoder, &layer->cache, rows, model->qkv);
+    add_cached_attention(&model->decoder, &layer->cache, rows, model->qkv, model->attended);
+    add_linear(model, rows, &layer->output, model->attended, model->x, model->x);
+
+    add_norm(model, rows, layer->feed_forward_norm);
+    add_linear(model, rows, &layer->gate_up, model->normed, NO_RESIDUAL, model->gate_up);
+    add_gate(model, rows);
+    add_linear(model, rows, &layer->down, model->gated, model->x, model->x);
+}
+
+static void add_layers(const struct model *model, int64_t rows, kiln_operand ids)
+{
+    add_embedding(model, rows, ids);
+    for (int i = 0; i < model->config.layers; i++)
+        add_layer(model, rows, &model->layers[i]);
+}
+
+static void add_logits(const struct model *model, int64_t rows, kiln_operand logits)
+{
+    add_norm(model, rows, model->final_norm);
+    add_linear(model, rows, &model->head, model->normed, NO_RESIDUAL, logits);
+}
+
+/* The graph of one token. It ends with decoding/kernels/choose_token.lua, which sets the inputs of its next replay. */
+static void capture_step(struct model *model, const struct options *options)
+{
+    struct decoder *decoder = &model->decoder;
+    add_layers(model, 1, decoder->token);
+    add_logits(model, 1, decoder->logits);
+    const kiln_top_k_desc top = add_top_k(decoder, decoder->vocabulary, options->top_k);
+
+    kiln_choose_token_desc choose = kiln_choose_token_defaults();
+    choose.dtype = KILN_F32;
+    choose.count = options->top_k;
+    choose.logits = top.y.data;
+    choose.ids = top.indices.data;
+    choose.temperature = options->temperature;
+    choose.seed = options->seed;
+    choose.token = decoder->token.data;
+    choose.position = decoder->position.data;
+    add_step(model->net, &choose.head);
+    decoder->step = capture_steps(model->net);
+}
+
+/* ---- Running ---- */
+
+/* Runs the layers on the tokens from `first` on, but not on the last one, and returns how many rows of x that fills. */
+static int run_rows(const struct model *model, const struct tokens *tokens, int first)
+{
+    const int left = tokens->count - 1 - first, rows = left < MAX_ROWS ? left : MAX_ROWS;
+    seek(&model->decoder, first, tokens->ids[first]);
+    check(model->net, kiln_upload(model->net->ctx, model->ids, tokens->ids + first, rows * sizeof *tokens->ids));
+    add_layers(model, rows, model->ids);
+    run_steps(model->net);
+    return rows;
+}
+
+static void print_answer(struct model *model, const struct options *options, struct tokenizer *tokenizer,
+                         const struct tokens *prompt)
+{
+    struct decoder *decoder = &model->decoder;
+    const int last = prompt->count - 1, room = options->context - prompt->count;
+    for (int first = 0; first < last;)
+        first += run_rows(model, prompt, first);
+    capture_step(model, options);
+    seek(decoder, last, prompt->ids[last]);
+
+    int count = 0;
+    for (; count < room && count < options->max_tokens; count++) {
+        const int32_t token = next_token(decoder);
+        if (has_token(&model->config.ends, token))
+            break;
+        print_token(tokenizer, token);
+    }
+    end_printing(tokenizer);
+    if (count == room)
+        fprintf(stderr, "The answer stops here, since the context of %d tokens is full.\n", options->context);
+
+    const int64_t steps = decoder->chosen.count;
+    const safetensor saved[] = {
+        as_safetensor("prompt", prompt),
+        as_safetensor("chosen", &decoder->chosen),
+        {"logits", "F32", 2, {steps, decoder->vocabulary}, decoder->saved_logits, steps * decoder->logits.bytes},
+    };
+    save_tensors(model->net, saved, 3);
+}
+
+static double log_probability(const float *logits, int64_t count, int32_t id)
+{
+    double max = -INFINITY, sum = 0;
+    for (int64_t i = 0; i < count; i++)
+        max = fmax(max, logits[i]);
+    for (int64_t i = 0; i < count; i++)
+        sum += exp(logits[i] - max);
+    return logits[id] - max - log(sum);
+}
+
+/* Each token but the first is predicted from all that precede it. */
+static void print_perplexity(const struct model *model, const struct tokens *text)
+{
+    struct network *net = model->net;
+    const int64_t vocabulary = model->config.vocabulary;
+    const kiln_operand device_logits = new_tensor(net, KILN_F32, MAX_ROWS * vocabulary);
+    float *logits = zeroed(device_logits.bytes, 1);
+    double sum = 0;
+    for (int first = 0, rows; first < text->count - 1; first += rows) {
+        rows = run_rows(model, text, first);
+        add_logits(model, rows, device_logits);
+        run_steps(net);
+        check(net, kiln_download(net->ctx, logits, device_logits, rows * vocabulary * sizeof *logits));
+        for (int row = 0; row < rows; row++)
+            sum += log_probability(logits + row * vocabulary, vocabulary, text->ids[first + row + 1]);
+    }
+    free(logits);
+    printf("The perplexity of %d tokens is %.4f\n", text->count, exp(-sum / (text->count - 1)));
+}
+
+/* ---- The command line ---- */
+
+static struct options read_options(struct network *net, int argc, char **argv)
+{
+    struct options options = {.max_tokens = INT32_MAX, .temperature = NAN};
+    const struct setting settings[] = {
+        {"context", "N", "tokens that the caches hold, prompt and answer together (2048)", .count = &options.context},
+        {"max-tokens", "N", "end the answer after N tokens", .count = &options.max_tokens},
+        {"top-k", "K", "draw among the K likeliest tokens (1, or 50 with a temperature)", .count = &options.top_k},
+        {"temperature", "T", "divide the logits by T before drawing (1)", .number = &options.temperature},
+        {"seed", "N", "of the draws (0)", .seed = &options.seed},
+        {"raw", NULL, "continue the prompt as it is, without the chat template", .flag = &options.is_raw},
+        {"ids", NULL, "only print the token ids of the prompt", .flag = &options.only_prints_ids},
+        {"perplexity", "FILE", "in place of a prompt: print that of a text", .text = &options.perplexity_path},
+        {"random-weights", NULL, "use seeded weights of config.json's shape, for timing", .flag = &net->is_seeded},
+        {0}};
+    read_command_line(net, argc, argv, &(struct command){"PROMPT", 0, 1, settings});
+    if (net->input_count > 0 && options.perplexity_path)
+        fail("give a prompt or --perplexity, but not both");
+    if (net->input_count == 0 && !options.perplexity_path && !net->timed_replays)
+        fail("give a prompt after the model's folder, or one of --perplexity and --time");
+    if (options.top_k == 0)
+        options.top_k = isnan(options.temperature) ? 1 : DEFAULT_TOP_K;
+    if (options.temperature == 0)
+        options.top_k = 1;
+    if (options.top_k == 1 || isnan(options.temperature))
+        options.temperature = 1;
+    return options;
+}
+
+static void fit_options(struct options *options, const struct llama_config *config)
+{
+    if (options->context > config->positions)
+        fail("--context is %d, but the model has only %d positions", options->context, (int)config->positions);
+    if (options->context == 0)
+        options->context = config->positions < DEFAULT_CONTEXT ? config->positions : DEFAULT_CONTEXT;
+    if (options->top_k > config->vocabulary)
+        options->top_k = config->vocabulary;
+}
+
+/* The tokens of the prompt, or of the text for --perplexity. */
+static struct tokens read_input(const struct network *net, const struct options *options,
+                                const struct tokenizer *tokenizer)
+{
+    struct tokens tokens = {0};
+    if (options->perplexity_path) {
+        char *text = read_text(options->perplexity_path);
+        const size_t mark = strlen(UTF8_BYTE_ORDER_MARK);
+        encode_start(tokenizer, &tokens);
+        encode(tokenizer, strncmp(text, UTF8_BYTE_ORDER_MARK, mark) == 0 ? text + mark : text, &tokens);
+        free(text);
+        if (tokens.count < 2)
+            fail("%s is too short: a perplexity needs at least 2 tokens", options->perplexity_path);
+        return tokens;
+    }
+    const char *prompt = net->inputs[0];
+    if (options->is_raw && *prompt) {
+        encode_start(tokenizer, &tokens);
+        encode(tokenizer, prompt, &tokens);
+    } else if (prompt[strspn(prompt, " \t\r\n")]) {
+        encode_chat(net, tokenizer, prompt, &tokens);
+    }
+    if (tokens.count == 0)
+        fail("the prompt is empty: give the model something to answer");
+    return tokens;
+}
+
+static void check_input(const struct tokens *input, const struct options *options, const struct llama_config *config)
+{
+    if (input->count >= options->context)
+        fail("the %s has %d tokens, but a context of %d takes at most %d: shorten it, or raise --context (this model "
+             "allows %d)",
+             options->perplexity_path ? "text" : "prompt", input->count, options->context, options->context - 1,
+             (int)config->positions);
+    for (int i = 0; i < input->count; i++)
+        if (input->ids[i] < 0 || input->ids[i] >= config->vocabulary)
+            fail("the tokenizer gives the id %d, which the model lacks: is it another model's?", input->ids[i]);
+}
+
+static void run_model(struct model *model, const struct options *options, struct tokenizer *tokenizer,
+                      const struct tokens *input)
+{
+    struct network *net = model->net;
+    check_input(input, options, &model->config);
+    open_weights(net);
+    open_device(net);
+    load_model(model, options->context);
+    close_weights(net);
+
+    if (options->perplexity_path)
+        print_perplexity(model, input);
+    else if (input->count > 0)
+        print_answer(model, options, tokenizer, input);
+    if (net->timed_replays) {
+        if (!model->decoder.step)
+            capture_step(model, options);
+        print_step_time(&model->decoder);
+    }
+    free(model->layers);
+    close_decoder(&model->decoder);
+    close_network(net);
+}
+
+int main(int argc, char **argv)
+{
+    struct network net;
+    struct options options = read_options(&net, argc, argv);
+    struct model model = {.net = &net, .config = read_llama_config(&net)};
+    fit_options(&options, &model.config);
+
+    const bool has_input = net.input_count > 0 || options.perplexity_path;
+    struct tokenizer *tokenizer = has_input ? open_tokenizer(&net) : NULL;
+    const struct tokens input = has_input ? read_input(&net, &options, tokenizer) : (struct tokens){0};
+    if (options.only_prints_ids) {
+        for (int i = 0; i < input.count; i++)
+            printf("%d%c", input.ids[i], i + 1 < input.count ? ' ' : '\n');
+    } else {
+        run_model(&model, &options, tokenizer, &input);
+    }
+    free(input.ids);
+    close_tokenizer(tokenizer);
+    free_llama_config(&model.config);
+    return EXIT_SUCCESS;
+}
