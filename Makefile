@@ -24,6 +24,8 @@ ifneq ($(filter setup,$(MAKECMDGOALS)),)
 # The other goals go to a second make, which finds the packages that this one has installed.
 LATER_GOALS := $(filter-out setup,$(MAKECMDGOALS))
 .PHONY: setup $(LATER_GOALS)
+# Exporting a variable of the command line would expand it, and these are text. The second make gets them as typed.
+$(foreach name,PROMPT AUDIO,$(if $(findstring command,$(origin $(name))),$(eval unexport $(name))))
 setup:
 	@tools/setup/install .toolchain $(if $(filter test test-gen,$(LATER_GOALS)),--for-tests)
 ifneq ($(LATER_GOALS),)

@@ -71,7 +71,8 @@ endif
 $(DECODERS): %: $(BUILD)/examples/% $(SIMULATOR) model-for-%
 	@$(call command_of,$@) $(if $(SIM),--time 1) $(OPTIONS) '$(call model_folder_of,$@)' $(if $(SIM),,$(INPUT_$@))
 
-compare_decoder = $(PYTHON) examples/decoding/compare_$1.py --model '$(call model_folder_of,$1)' $2 -- $(call command_of,$1)
+compare_decoder = PYTHONPATH=examples $(PYTHON) examples/decoding/compare_$1.py $2 \
+    --model '$(call model_folder_of,$1)' -- $(call command_of,$1)
 
 check-generate check-decoding: $(BUILD)/examples/generate model-for-generate
 check-transcribe: model-for-transcribe speech-synthesiser

@@ -8,7 +8,8 @@ return {
   operations = {
     "embedding",
     "norm",
-    { "linear", precisions = { "f16", "f16_out32" } },
+    { "linear", variants = { "128x128", "128x96", "64x96", "64x64", "32x64", "32x32", "32x16", "rows1" } },
+    { "linear", precisions = "f16_out32", variants = { "64x64", "rows1" } },
     { "rotary", classes = "half_split" },
     "cache_append",
     { "extended_attention", variants = { "64x64", "64x128" } },

@@ -5,11 +5,11 @@ return {
   precisions = { "f16" },
   activations = { "none" },
   operations = {
-    { "conv", classes = "dense", layouts = "nhwc", activations = { "none", "gelu" } },
+    { "conv", classes = "dense", layouts = "nhwc", activations = "gelu", variants = { "128x128" } },
     "embedding",
     "binary",
     "norm",
-    { "linear", activations = { "none", "gelu" } },
+    { "linear", activations = { "none", "gelu" }, variants = { "128x128", "128x96", "32x64", "32x16", "rows1" } },
     { "linear", precisions = "f16_out32", variants = { "rows1" } },
     "cache_append",
     { "attention", variants = { "64x64", "128x64" } },
