@@ -11,6 +11,7 @@ files["templates/onnx"] = { read_globals = { "onnx" }, max_line_length = 120 }
 files["tests"] = template
 files["tests/host"] = { read_globals = { "host" } }
 files["tests/fuzz/model.lua"] = { read_globals = { "host" } }
+files["examples/decoding/kernels"] = template
 files["examples/extend"] = template
 files["examples/extend/kernels/onnx"] = { read_globals = { "onnx" } }
 

@@ -21,9 +21,8 @@ $(SEARCH_BAKED) &: $(MODELS)/search/model.onnx $(KILN_GEN) $(GPU_TARGET) FORCE
 SEARCH_TARGETS := $(TARGETS)
 $(SEARCH_BAKED): private override TARGETS = $(or $(SEARCH_TARGETS),$(shell $(GPU_TARGET)),sm_87)
 
-$(SEARCH): examples/search.c $(SEARCH_BAKED) \
-    $(call objects_of,$(patsubst %,examples/support/%.c,$(NETWORK_SUPPORT) wordpiece) $(wildcard tools/safetensors/*.c)) \
-    $(LIBKILN)
+SEARCH_SUPPORT := $(patsubst %,examples/support/%.c,$(NETWORK_SUPPORT) wordpiece) $(wildcard tools/safetensors/*.c)
+$(SEARCH): examples/search.c $(SEARCH_BAKED) $(call objects_of,$(SEARCH_SUPPORT)) $(LIBKILN)
 	$(LINK_EXAMPLE) $(TOOL_FLAGS) -I$(SEARCH_DIR)
 
 SEARCH_COMMAND = $(call on_any_device,search) $(SEARCH) $(SEARCH_DIR)/minilm.weights $(MODELS)/search/tokenizer.json

@@ -35,7 +35,8 @@ HARD_TEXTS = [
 ]
 
 LLAMA3_PATTERN = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 LLAMA3_TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}<|start_header_id|>{{ message.role }}<|end_header_id|>\n\n"
@@ -96,7 +97,7 @@ def compare_perplexity(example: Example, name: str, folder: Path) -> Finding:
 
 
 def make_small_model(folder: Path) -> None:
-    """Random weights, with all that SmolLM2 lacks: shards in f16, a head of its own, and Llama 3's RoPE and tokenizer."""
+    """Random weights, with what SmolLM2 lacks: shards in f16, an untied head, and Llama 3's RoPE and tokenizer."""
     specials = ["<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
     bpe = tokenizers.Tokenizer(tokenizers.models.BPE(ignore_merges=True))
     split = pre_tokenizers.Split(tokenizers.Regex(LLAMA3_PATTERN), "isolated")

@@ -128,7 +128,8 @@ static void read_spellings(struct tokenizer *tokenizer)
 {
     const char *text;
     const json_t *id;
-    json_object_foreach(tokenizer->vocabulary, text, id) {
+    json_object_foreach(tokenizer->vocabulary, text, id)
+    {
         set_spelling(tokenizer, id, (struct spelling){text, false});
     }
     for (size_t i = 0; i < json_array_size(tokenizer->added); i++) {

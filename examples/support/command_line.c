@@ -8,7 +8,7 @@
 
 #include "network.h"
 
-enum { MAX_SETTINGS = 32, HELP_COLUMN = 20 };
+enum { MAX_SETTINGS = 32, HELP_COLUMN = 21 };
 
 static _Noreturn void fail_with_usage(const char *program, const char *inputs, const struct setting *settings)
 {

@@ -189,7 +189,8 @@ static struct tokens read_languages(const struct source *generation, const char 
     struct tokens languages = {0};
     const char *name;
     const json_t *id;
-    json_object_foreach(known, name, id) {
+    json_object_foreach(known, name, id)
+    {
         if (!language || strcasecmp(name, wanted) == 0)
             append_token(&languages, as_id(generation, "lang_to_id", id, vocabulary));
     }

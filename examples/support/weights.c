@@ -29,7 +29,8 @@ void open_weights(struct network *net)
     json_t *index = read_json(net, INDEX_FILE), *opened = json_object(), *file;
     json_t *files = json_object_get(index, "weight_map");
     const char *tensor;
-    json_object_foreach(files, tensor, file) {
+    json_object_foreach(files, tensor, file)
+    {
         if (!json_is_string(file))
             fail("%s/" INDEX_FILE " names no file for %s", net->folder, tensor);
         if (!json_object_get(opened, json_string_value(file)))

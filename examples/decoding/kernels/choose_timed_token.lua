@@ -20,7 +20,7 @@ local LOWEST = "-1.0e30" -- stands for minus infinity, which cannot be subtracte
 ---@field logit Register
 ---@field id Int a variable
 
----Improves `best` by the logits from `first` up to `limit`. All lanes end up with the same, and a tie keeps the lower id.
+---Improves `best` by the logits from `first` up to `limit`. All lanes get the same, and a tie keeps the lower id.
 ---@param best Candidate
 ---@param logits Int their address
 ---@param first Int
