@@ -175,6 +175,19 @@ def check_messages(example: Example) -> Iterator[Finding]:
     yield example.refuses("another scaling of RoPE", 'rope_type is "linear"', other, "Hi")
 
 
+def check_other_weights(example: Example, folder: Path) -> Iterator[Finding]:
+    shape, damaged = example.scratch / "shape", example.scratch / "damaged"
+    model = load_model(folder)
+    model.config.save_pretrained(shape)
+    output = example.output("--random-weights", "--context", 100, "--time", 2, shape)
+    yield Finding("a config.json alone can be timed", "With a context of 100, a token takes" in output)
+
+    model.model.norm.weight[0] = torch.nan
+    model.save_pretrained(damaged)
+    load_tokenizer(folder).save_pretrained(damaged)
+    yield example.refuses("a model that gives NaN", "the logits are not numbers", "--max-tokens", 2, damaged, "Hi")
+
+
 def compare(example: Example) -> Iterator[Finding]:
     name, small = example.model.name, example.scratch / "small"
     yield from check_messages(example)
@@ -190,6 +203,7 @@ def compare(example: Example) -> Iterator[Finding]:
     yield compare_perplexity(example, "a small Llama 3", small)
     yield from compare_endings(example, small)
     yield from check_draws(example, small)
+    yield from check_other_weights(example, small)
 
 
 if __name__ == "__main__":
