@@ -114,6 +114,16 @@ function RegisterTile:fragment(i, first, count)
   return registers
 end
 
+---Four sums that one mma.sync writes are neighbours in this list, so that they can be stored without being moved.
+---@return Register[]
+function RegisterTile:in_mma_order()
+  local all = {}
+  for i = 0, self.down - 1, 2 do
+    all = lists.joined(all, self:fragment(i, 0, self.across))
+  end
+  return all
+end
+
 ---@param cell Cell
 ---@return boolean
 function mma.is_available(cell)

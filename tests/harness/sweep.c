@@ -264,7 +264,8 @@ static bool sweep_each_axis(struct run *run, void (*sweep_axis)(const struct run
 static bool run_sweep(struct trial *t, const struct sweep *sweep)
 {
     if ((sweep->kind && strcmp(sweep->kind, t->kernel->kind) != 0) ||
-        (sweep->layout && strcmp(sweep->layout, t->kernel->layout) != 0))
+        (sweep->layout && strcmp(sweep->layout, t->kernel->layout) != 0) ||
+        (sweep->variants && strncmp(sweep->variants, t->kernel->variant, strlen(sweep->variants)) != 0))
         return false;
     struct run run = begin_run(t, sweep);
     t->placement = PADDED_ROWS;

@@ -32,6 +32,7 @@ struct sweep {
     struct sweep_axis axes[MAX_SWEEP_AXES];
     bool avoids_bank_conflicts; /* tuned variants must have none over whole tiles, or in their loop if they have one */
     const char *kind, *layout;  /* of the cells that it suits; NULL: any */
+    const char *variants;       /* how the names of the only variants that it suits begin; NULL: it suits any */
 };
 
 /* Gives each kernel every sweep whose usual sizes it accepts. The test fails if that leaves out a kernel, or one of a

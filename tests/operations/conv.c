@@ -158,6 +158,19 @@ static void depthwise_3x3_and_5x5_are_right_for_random_sizes_and_padding(void **
     }
 }
 
+static void a_3x3_window_stays_within_its_row_and_its_image(void **state)
+{
+    const struct geometry layers[] = {
+        {3, 24, 40, 1, square_window(9, 11, 3, 1, 1)},
+        {5, 8, 8, 1, square_window(1, 1, 3, 1, 1)},
+        {2, 16, 16, 2, square_window(3, 94, 3, 1, 1)},
+    };
+    struct trial *t = *state;
+    while (next_precision(t, F16 | BF16))
+        for (size_t i = 0; i < COUNT(layers); i++)
+            check(t, make(t, KILN_NHWC, layers[i], draw_parts(t)));
+}
+
 static void conv_is_right_across_several_tiles_and_repeats_its_bits(void **state)
 {
     const struct geometry layers[] = {
@@ -283,6 +296,14 @@ static void check_gemm_sizes(struct trial *t, const int64_t *size)
     check_in_kernels_layout(t, (struct geometry){batch, in * groups, size[1] * groups, groups, window});
 }
 
+/* The sizes are those of the kernels with a halo tile: positions, output channels, input channels, groups and width. */
+static void check_halo_sizes(struct trial *t, const int64_t *size)
+{
+    const int64_t groups = size[3] + (strcmp(t->kernel->kind, "grouped") == 0), width = size[4];
+    const kiln_window window = square_window((size[0] + width) / (width + 1), width, 3, 1, 1);
+    check_in_kernels_layout(t, (struct geometry){1, size[2] * groups, size[1] * groups, groups, window});
+}
+
 enum { CHANNELS, HEIGHT, WIDTH, BATCH, FILTER, STRIDE, PAD_BEFORE, PAD_AFTER };
 
 /* A size is at least 1, so the pads count from there. */
@@ -301,9 +322,16 @@ static void check_depthwise_sizes(struct trial *t, const int64_t *size)
             .avoids_bank_conflicts = true, .kind = (class)                                       \
     }
 
+#define HALO_SWEEP(class)                                                                                    \
+    {                                                                                                        \
+        check_halo_sizes, {{"positions", 8}, {"n", 8}, {"group_channels", 16}, {"groups", 1}, {"input2", 2}}, \
+            .kind = (class), .layout = "nhwc", .variants = "halo"                                            \
+    }
+
 static void conv_is_right_at_every_edge(void **state)
 {
-    SWEEP(*state, "conv", GEMM_SWEEP("dense"), GEMM_SWEEP("grouped"), GEMM_SWEEP("pointwise"),
+    SWEEP(*state, "conv", GEMM_SWEEP("dense"), GEMM_SWEEP("grouped"), GEMM_SWEEP("pointwise"), HALO_SWEEP("dense"),
+          HALO_SWEEP("grouped"),
           {check_depthwise_sizes,
            {[CHANNELS] = {"out_channels", 8},
             [HEIGHT] = {"output1", 2},
@@ -352,7 +380,7 @@ SUITE(conv, ON_EVERY_TARGET, TEST(pointwise_layers_of_edge_networks_are_right),
       TEST(depthwise_layers_of_edge_networks_are_right),
       TEST(conv_is_right_for_random_geometries_pitches_and_alignments),
       TEST(depthwise_3x3_and_5x5_are_right_for_random_sizes_and_padding),
-      TEST(conv_is_right_across_several_tiles_and_repeats_its_bits), TEST(conv_fuses_every_activation),
+      TEST(a_3x3_window_stays_within_its_row_and_its_image), TEST(conv_is_right_across_several_tiles_and_repeats_its_bits), TEST(conv_fuses_every_activation),
       TEST(conv_copes_with_one_misaligned_operand), TEST(a_nan_reaches_only_the_outputs_whose_window_covers_it),
       TEST(conv_of_an_empty_batch_writes_nothing), TEST(conv_reaches_rows_past_4_gib),
       TEST(conv_takes_more_images_than_a_grid_axis_holds), TEST(conv_is_right_at_every_edge),

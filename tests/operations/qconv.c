@@ -126,6 +126,13 @@ static void check_gemm_sizes(struct trial *t, const int64_t *size)
     check(t, (struct geometry){1, in, size[1], 1, window}, zero_points_for_kernel(t));
 }
 
+/* The sizes are those of the kernels with a halo tile: positions, output channels, input channels and width. */
+static void check_halo_sizes(struct trial *t, const int64_t *size)
+{
+    const kiln_window window = square_window((size[0] + size[3]) / (size[3] + 1), size[3], 3, 1, 1);
+    check(t, (struct geometry){1, size[2], size[1], 1, window}, zero_points_for_kernel(t));
+}
+
 enum { CHANNELS, HEIGHT, WIDTH, BATCH, FILTER, STRIDE, PAD };
 
 static void check_depthwise_sizes(struct trial *t, const int64_t *size)
@@ -139,6 +146,10 @@ static void check_depthwise_sizes(struct trial *t, const int64_t *size)
 static void qconv_is_right_at_every_edge(void **state)
 {
     SWEEP(*state, "qconv", {check_gemm_sizes, {{"pixels", 8}, {"n", 8}, {"k", 16}}, .kind = "dense"},
+          {check_halo_sizes,
+           {{"positions", 8}, {"n", 8}, {"group_channels", 16}, {"input2", 2}},
+           .kind = "dense",
+           .variants = "halo"},
           {check_depthwise_sizes,
            {[CHANNELS] = {"out_channels", 16},
             [HEIGHT] = {"output1", 2},

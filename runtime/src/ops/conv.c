@@ -78,6 +78,20 @@ bool kiln_set_channel_terms(kiln_call *call, const kiln_problem *problem, kiln_c
            kiln_invalid(call, "%s is %g, and must be at least 0", name, batch_norm->epsilon);
 }
 
+/* templates/kernels/conv/halo.lua explains the positions. There are none for a window that its kernels do not take. */
+static kiln_halo_args halo_of(const kiln_window_args *window, int64_t batch)
+{
+    bool fits = window->axes == 2;
+    for (int axis = 1; axis <= 2; axis++)
+        fits &= window->filter[axis].value == 3 && window->stride[axis] * (uint64_t)window->dilation[axis] == 1 &&
+                window->pad[axis] == 1 && window->output[axis].value == window->input[axis];
+    const uint64_t line = window->input[2] + 1, lines = window->input[1] + 1;
+    const uint64_t positions = ((uint64_t)batch * lines - 1) * line - 1;
+    if (!fits || positions > KILN_MAX_EXTENT)
+        return (kiln_halo_args){0};
+    return (kiln_halo_args){(uint32_t)positions, kiln_divisor_of(line), kiln_divisor_of(lines)};
+}
+
 static void fill_conv_args(kiln_conv_args *args, const kiln_conv_stage *stage)
 {
     const kiln_geometry *geometry = &stage->geometry;
@@ -98,6 +112,7 @@ static void fill_conv_args(kiln_conv_args *args, const kiln_conv_stage *stage)
         .window = kiln_window_of(geometry, stage->x, stage->in_channels, is_depthwise ? stage->in_channels : group_in),
         .channel = stage->channel,
     };
+    args->halo = halo_of(&args->window, geometry->batch);
     kiln_tensor y = stage->y, residual = stage->residual;
     if (geometry->layout == KILN_NCHW)
         args->plane = kiln_planes_of(geometry, &y, &residual);

@@ -5,6 +5,7 @@
 local copy = require("common.copy")
 local core = require("kernels.gemm.core")
 local cost = require("kernels.gemm.cost")
+local halo = require("kernels.conv.halo")
 local im2col = require("kernels.conv.im2col")
 local integer_shapes = require("kernels.gemm.integer_shapes")
 local lists = require("common.lists")
@@ -233,6 +234,7 @@ function implicit.channels_last(cell)
   if shapes.has_every_variant(cell) then
     variants = lists.joined(
       variants,
+      halo.variants(cell),
       tuned(cell, channels_last, THREE_AXES, { "64x64" }),
       tuned(cell, channels_last, ALIGN4, { "64x16" }),
       tuned(cell, channels_last, ALIGN2, { "128x64", "128x32", "128x32_shallow" })
@@ -244,11 +246,12 @@ end
 ---@param cell Cell
 ---@return Variant[]
 function implicit.integers(cell)
-  local variants = integer_shapes.tuned(cell, { "128x128", "128x64", "64x64", "128x32" }, function(name, shape, width)
+  local variants = integer_shapes.tuned(cell, { "128x128", "224x64", "128x64", "64x64", "128x32" }, function(name, shape, width)
     return channels_last(cell, { width = width, axes = 2 }, name, shape)
   end)
   local plan = { width = 1, axes = 3, is_general = true }
-  return lists.joined(variants, { channels_last(cell, plan, "general", integer_shapes.GENERAL) })
+  local halos = cell.precision.output.bits == 8 and halo.variants(cell) or {}
+  return lists.joined(variants, halos, { channels_last(cell, plan, "general", integer_shapes.GENERAL) })
 end
 
 ---@param cell Cell

@@ -1,5 +1,6 @@
 -- The argument block of every convolution but the channels-last pointwise one, which is a plain GEMM.
 local channels = require("epilogue.channels")
+local halo = require("kernels.conv.halo")
 local output = require("epilogue.output")
 local requantize = require("epilogue.requantize")
 local window = require("common.sliding_window")
@@ -21,4 +22,5 @@ return kiln.params("conv", {
   { "channel", channels.params },
   { "output", output.params },
   { "quantization", requantize.params, prefix = "q_" },
+  { "halo", halo.params },
 })

@@ -60,6 +60,7 @@ end
 ---@field a Loader
 ---@field b Loader
 ---@field output TileOutput
+---@field math TileMath? for stages with a layout of their own
 ---@field x_zero Int? the zero point of an integer A
 ---@field rows_of_w_before Int? in the earlier matrices of a batch
 
@@ -70,7 +71,7 @@ end
 ---@param can_split boolean
 ---@param problem Problem
 local function compute_tile(kernel, args, thread, tile, can_split, problem)
-  local tile_math = mainloop.new_math(tile, thread, problem.b)
+  local tile_math = problem.math or mainloop.new_math(tile, thread, problem.b)
   local ending = (tile.precision.is_integer and integer_results or results.ending)(kernel, args, thread, tile, problem)
   assert(results.channel_count(tile, problem.output) <= tile.threads, "a tile needs a thread for each of its channels")
 
@@ -106,8 +107,10 @@ end
 ---@field name string
 ---@field aliases string[]?
 ---@field family string names the kernel, with the precision and the variant's name
----@field shape Shape
----@field is_async boolean whether both operands arrive by cp.async
+---@field shape Shape?
+---@field is_async boolean? whether both operands arrive by cp.async
+---@field new_tile (fun(cell: Cell): Tile)? in place of those two, for stages with a layout of their own
+---@field depth string? the parameter that the main loop goes along; default: `k`
 ---@field extra_shared integer? bytes after the ring
 ---@field requires Requirement[]?
 ---@field grid Axis[]
@@ -121,7 +124,8 @@ function core.variant(cell, spec)
   -- Without tensor cores for it, tf32 is plain f32, and shares that precision's kernels.
   local precision = not mma.is_available(cell) and cell.precision.mode_of or cell.precision
   precision = precision.kernels_of or precision
-  local tile = Tile.new({ precision = precision, target = cell.target }, spec.shape, spec.is_async)
+  local its_cell = { precision = precision, target = cell.target }
+  local tile = spec.new_tile and spec.new_tile(its_cell) or Tile.new(its_cell, spec.shape, spec.is_async)
   local can_split = tile.m * tile.n <= MAX_SUMS_TO_SPLIT and tile.stages > 1 and not tile.finds_sums
   local requires = lists.joined(
     spec.requires or {},
@@ -136,7 +140,7 @@ function core.variant(cell, spec)
     shared = tile.shared_bytes + (spec.extra_shared or 0),
     requires = requires,
     grid = spec.grid,
-    depth = { "k", tile.k },
+    depth = { spec.depth or "k", tile.k },
     partial_bytes = can_split and tile.m * tile.n * precision.sum.bytes or nil,
     cost = spec.cost(tile),
     body = function(kernel, args, thread)

@@ -78,6 +78,24 @@ function cost.conv_channels_first(tile, plan)
   return cost.tiled(tile, 4 + (plan.is_transposed and 0 or gathering * tile.n // (tile.m + tile.n)))
 end
 
+local HALO_CONV_INSTRUCTIONS = { prologue = 450, copy = 3, row = 14 }
+
+---A step has nine taps. The halo is taken to be half as large as it may be.
+---@param tile HaloConvTile
+---@return Cost
+function cost.halo_conv(tile)
+  local demands, per = cost.tiled(tile, 0), HALO_CONV_INSTRUCTIONS
+  local w_bytes = 9 * tile.n * tile.row_bytes
+  local bytes = (tile.m + tile.halo_positions) / 2 * tile.row_bytes + w_bytes
+  local copy_instructions = per.copy * tile.stage_bytes / memory.VECTOR_BYTES / tile.threads
+  local products, loads = 9 * tile.run * tile.warp_n / 8, 3 * (tile.run + 2) + 9 * tile.warp_n / 16
+  demands.step = 9 * tile.m * tile.n * tile.k / (tile.target.rates.tensor * 16 // tile.precision.input.bits)
+  demands.step_instructions = LOOP_INSTRUCTIONS + products + loads + copy_instructions
+  demands.step_bytes, demands.step_weight_bytes = bytes, w_bytes / tile.n
+  demands.setup_instructions = demands.setup_instructions - PROLOGUE_INSTRUCTIONS + per.prologue + per.row * 2 * tile.run
+  return demands
+end
+
 local HALO_LATENCY = 3000 -- cycles on the clock for a lone block to load a halo tile, and only then convolve it
 
 ---Computing A takes the place of copying it.

@@ -15,7 +15,8 @@ local mainloop = {}
 
 ---A thread's sums, and the way to multiply a stage into them.
 ---@class TileMath
----@field slices integer parts of one stage's depth; even, so that two sets of registers can take turns
+---@field slices integer parts of one stage's depth. No slice may share registers with the one before, nor the first
+---with the last
 ---@field sums Register[]
 ---@field load fun(slice: integer, stage: Int) from shared memory into registers
 ---@field multiply fun(slice: integer)

@@ -116,14 +116,9 @@ function mma_math.new(tile, thread, b_is_transposed)
     return vectors, warp_row + row, warp_column + column
   end
 
-  -- Four sums that one mma.sync writes are neighbours in this list, so that a split stores them without moving them.
-  local all_sums = {}
-  for i = 0, sums.down - 1, 2 do
-    all_sums = lists.joined(all_sums, sums:fragment(i, 0, sums.across))
-  end
   sums:clear()
   local slices = tile.row_bytes // slice_bytes
-  return { slices = slices, sums = all_sums, load = load, multiply = multiply, results = results }
+  return { slices = slices, sums = sums:in_mma_order(), load = load, multiply = multiply, results = results }
 end
 
 return mma_math

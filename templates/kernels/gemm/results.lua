@@ -122,7 +122,8 @@ function results.store(kernel, args, tile_output, channel_table, vectors, row, c
   local axis = tile_output.channel_axis
   local scale_and_shift = channel_table:stage(axis == "row" and row or column, axis)
   local stages = epilogue.stages(kernel, args, tile_output.destination(row, column), scale_and_shift)
-  epilogue.run(stages, vectors, tile_output.spare_registers)
+  local has_many_rows = vectors[#vectors].row >= 64 -- whose addresses take registers too
+  epilogue.run(stages, vectors, tile_output.spare_registers or has_many_rows and 32 or nil)
 end
 
 ---What a tiled GEMM does besides its main loop.

@@ -55,7 +55,7 @@ function Tile.new(cell, shape, is_async)
   tile.uses_mma = mma.is_available(cell)
   tile.lanes_across = tile.uses_mma and 4 or 8
   tile.lane_columns = tile.uses_mma and 2 or 1
-  tile.vector = math.min(precision.output.per_vector, math.min(tile.warp_n, 32) // tile.lanes_across)
+  tile.vector = math.min(precision.output.per_vector, math.min(tile.warp_n & -tile.warp_n, 32) // tile.lanes_across)
 
   local resident_blocks = math.max(1, MIN_RESIDENT_THREADS // tile.threads)
   local available = target.shared_per_sm // resident_blocks - target.shared_reserved
