@@ -399,6 +399,20 @@ static_assert(offsetof(kiln_quantization_args, residual) == 72, "layout");
 static_assert(offsetof(kiln_quantization_args, y) == 88, "layout");
 #endif
 
+#ifndef KILN_PREFETCH_ARGS
+#define KILN_PREFETCH_ARGS
+typedef struct kiln_prefetch_args {
+    const void *first;
+    uint32_t pitch_bytes;
+    uint32_t lines;
+    kiln_divisor row_lines;
+} kiln_prefetch_args;
+static_assert(offsetof(kiln_prefetch_args, first) == 0, "layout");
+static_assert(offsetof(kiln_prefetch_args, pitch_bytes) == 8, "layout");
+static_assert(offsetof(kiln_prefetch_args, lines) == 12, "layout");
+static_assert(offsetof(kiln_prefetch_args, row_lines) == 16, "layout");
+#endif
+
 #ifndef KILN_GEMM_ARGS
 #define KILN_GEMM_ARGS
 typedef struct kiln_gemm_args {
@@ -418,6 +432,7 @@ typedef struct kiln_gemm_args {
     kiln_channel_args channel;
     kiln_output_args output;
     kiln_quantization_args quantization;
+    kiln_prefetch_args prefetch;
 } kiln_gemm_args;
 static_assert(offsetof(kiln_gemm_args, launch) == 0, "layout");
 static_assert(offsetof(kiln_gemm_args, m) == 88, "layout");
@@ -435,6 +450,7 @@ static_assert(offsetof(kiln_gemm_args, alpha) == 160, "layout");
 static_assert(offsetof(kiln_gemm_args, channel) == 168, "layout");
 static_assert(offsetof(kiln_gemm_args, output) == 216, "layout");
 static_assert(offsetof(kiln_gemm_args, quantization) == 256, "layout");
+static_assert(offsetof(kiln_gemm_args, prefetch) == 360, "layout");
 #endif
 
 #ifndef KILN_WINDOW_ARGS
@@ -512,6 +528,7 @@ typedef struct kiln_conv_args {
     kiln_output_args output;
     kiln_quantization_args quantization;
     kiln_halo_args halo;
+    kiln_prefetch_args prefetch;
 } kiln_conv_args;
 static_assert(offsetof(kiln_conv_args, launch) == 0, "layout");
 static_assert(offsetof(kiln_conv_args, pixels) == 88, "layout");
@@ -531,6 +548,7 @@ static_assert(offsetof(kiln_conv_args, channel) == 384, "layout");
 static_assert(offsetof(kiln_conv_args, output) == 432, "layout");
 static_assert(offsetof(kiln_conv_args, quantization) == 472, "layout");
 static_assert(offsetof(kiln_conv_args, halo) == 576, "layout");
+static_assert(offsetof(kiln_conv_args, prefetch) == 608, "layout");
 #endif
 
 #ifndef KILN_PHASE_ARGS
@@ -1223,6 +1241,7 @@ typedef struct kiln_separable_args {
     kiln_channel_args depthwise_channel;
     kiln_channel_args channel;
     kiln_output_args output;
+    kiln_prefetch_args prefetch;
 } kiln_separable_args;
 static_assert(offsetof(kiln_separable_args, launch) == 0, "layout");
 static_assert(offsetof(kiln_separable_args, n) == 88, "layout");
@@ -1237,6 +1256,7 @@ static_assert(offsetof(kiln_separable_args, window) == 136, "layout");
 static_assert(offsetof(kiln_separable_args, depthwise_channel) == 320, "layout");
 static_assert(offsetof(kiln_separable_args, channel) == 368, "layout");
 static_assert(offsetof(kiln_separable_args, output) == 416, "layout");
+static_assert(offsetof(kiln_separable_args, prefetch) == 456, "layout");
 #endif
 
 #ifndef KILN_TOP_K_ARGS
@@ -1334,8 +1354,8 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X(cache_append, 0x6e75da35u, 0xd49bba0du, 0x647c4efbu, 0xb125ac6eu, 0xeeabbff3u, 0x3e688722u, 0x036dcf39u, 0x08ea1d55u, 0x66665163u) \
     X(cast, 0x6e75da35u, 0x39e05c7cu) \
     X(integer_cast, 0x6e75da35u, 0x39e05c7cu, 0x93466401u) \
-    X(gemm, 0x6e75da35u, 0x0ef4e00eu, 0x0f7ca4a7u, 0x97d77ef6u, 0x1ae8a351u, 0xeebc8570u, 0x25b3f1e4u, 0xbeae3782u, 0xa3171c8du, 0xac6448d4u, 0xf8896ae8u, 0xddba222fu, 0x1ff567b7u, 0xff7ad009u, 0xc6519702u, 0xcd1c2edcu) \
-    X(conv, 0x6e75da35u, 0x5d1d1edfu, 0x71a83b9eu, 0xb42debfeu, 0x0b21ff6au, 0x5cf3f2feu, 0x7e0c86abu, 0xd090e055u, 0xe8171f78u, 0xaa330935u, 0xe7e1c508u, 0xf45cac51u, 0x0cdbd7bcu, 0x1919ac37u, 0xb5b87378u, 0x4acaf6f8u, 0x0b85c8cfu, 0x8531a4e0u) \
+    X(gemm, 0x6e75da35u, 0x0ef4e00eu, 0x0f7ca4a7u, 0x97d77ef6u, 0x1ae8a351u, 0xeebc8570u, 0x25b3f1e4u, 0xbeae3782u, 0xa3171c8du, 0xac6448d4u, 0xf8896ae8u, 0xddba222fu, 0x1ff567b7u, 0xff7ad009u, 0xc6519702u, 0xcd1c2edcu, 0xa6b3783au) \
+    X(conv, 0x6e75da35u, 0x5d1d1edfu, 0x71a83b9eu, 0xb42debfeu, 0x0b21ff6au, 0x5cf3f2feu, 0x7e0c86abu, 0xd090e055u, 0xe8171f78u, 0xaa330935u, 0xe7e1c508u, 0xf45cac51u, 0x0cdbd7bcu, 0x1919ac37u, 0xb5b87378u, 0x4acaf6f8u, 0x0b85c8cfu, 0x8531a4e0u, 0x487f9040u) \
     X(conv_transpose, 0x6e75da35u, 0x5d1d1edfu, 0x71a83b9eu, 0x97b34f9du, 0xb109b5b0u, 0xaf5baa49u, 0x2b2bee5fu, 0x661a3f00u, 0xea7e1492u, 0x87392969u, 0xcddd0506u, 0xa695e897u, 0xb29b45fbu, 0x6da850c1u, 0xbbb57fe7u) \
     X(copy, 0x6e75da35u, 0x69e60780u, 0xcd8563d1u, 0xf4be0a3bu, 0xb627af4eu, 0x25b2e4cdu, 0xd06e5478u, 0x749aa0a0u, 0x003d7c07u, 0x00874b71u, 0x92b06af7u, 0xe7ec5117u, 0x935868a4u, 0xfc9fc1f1u, 0x43b1db34u, 0xab220899u) \
     X(cumsum, 0x6e75da35u, 0x256e4d44u, 0xc3854f6fu, 0x8712f5eau, 0xd35ab662u, 0x1e8d8e12u, 0x776bb721u, 0x15ba81c6u, 0xf5e99b08u, 0x02d1f004u, 0x9a77a2a2u, 0x282482e5u, 0xdff76835u, 0xd6de8935u) \
@@ -1355,7 +1375,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X(reduce, 0x6e75da35u, 0xf9a2c2b6u, 0x43fbecd4u, 0x343b2280u, 0x109dea4au, 0x2839babbu, 0x711945c3u, 0xfad4ed43u, 0x6bbdde47u, 0x3ada118au, 0x526afd5au, 0x0cc99024u, 0xf0b1758fu, 0x2d070107u, 0x771dca72u, 0x542605edu, 0xe1151166u, 0xd406e96du) \
     X(resize, 0x6e75da35u, 0xbafbc1d5u, 0xb58c55dfu, 0xb4c379c2u, 0x005dca4bu, 0xaa20469cu, 0x3b48e8c8u, 0x410ee935u, 0x31dc5676u, 0x7047ec85u, 0x54d38458u, 0x174bc626u, 0x248db5d7u, 0x73e26f9eu, 0xbdf2977au, 0x6299bba7u, 0x17f11280u, 0xa1c6e654u, 0xe53f79fau, 0xc47be4c0u) \
     X(rotary, 0x6e75da35u, 0xd49bba0du, 0x647c4efbu, 0x7b371091u, 0x5b123ea1u, 0x363806c4u, 0xdf044b1fu, 0x5f7f672eu, 0x41f575e0u, 0x435fa644u, 0x3626136fu) \
-    X(separable, 0x6e75da35u, 0x15d7059fu, 0xea5f1584u, 0xf2f421edu, 0xadad0ec2u, 0x503db7a2u, 0x189e1dd3u, 0x39aa164bu, 0xb48817ceu, 0x22d314bdu, 0x996cee8eu, 0xdb6be103u, 0xf8678e14u) \
+    X(separable, 0x6e75da35u, 0x15d7059fu, 0xea5f1584u, 0xf2f421edu, 0xadad0ec2u, 0x503db7a2u, 0x189e1dd3u, 0x39aa164bu, 0xb48817ceu, 0x22d314bdu, 0x996cee8eu, 0xdb6be103u, 0xf8678e14u, 0x0afed203u) \
     X(top_k, 0x6e75da35u, 0x256e4d44u, 0xc3854f6fu, 0xeaaf0092u, 0x87f210a2u, 0xe2bd86dfu, 0xbc61ca33u, 0x6d88ddabu, 0x051f59dbu, 0xcf4339aeu) \
     X(upsample, 0x6e75da35u, 0x39e05c7cu, 0xcf7678b7u, 0x374c79c2u, 0xd06b5a54u)
 
@@ -1480,80 +1500,80 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
 #define KILN_UNIFORM_PRECISIONS 0x3e1e
 
 /* Operation, class, layout, and a bit for each row of KILN_PRECISION_ROWS that the form has kernels for. */
-#define KILN_FORM_ACTIVATION {"activation", "", "", 0x1e}
-#define KILN_FORM_ARGMAX {"argmax", "", "", 0xe}
-#define KILN_FORM_ATTENTION {"attention", "", "", 0xe}
-#define KILN_FORM_EXTENDED_ATTENTION {"extended_attention", "", "", 0xe}
-#define KILN_FORM_AXIS_SOFTMAX_ROWS {"axis_softmax", "rows", "", 0xe}
-#define KILN_FORM_AXIS_SOFTMAX_COLUMNS {"axis_softmax", "columns", "", 0xe}
-#define KILN_FORM_BINARY {"binary", "", "", 0xe}
-#define KILN_FORM_ARITHMETIC {"arithmetic", "", "", 0xe}
-#define KILN_FORM_CACHE_APPEND {"cache_append", "", "", 0xe}
-#define KILN_FORM_CAST_TO_F32 {"cast", "to_f32", "", 0x1e}
-#define KILN_FORM_CAST_TO_F16 {"cast", "to_f16", "", 0x1e}
-#define KILN_FORM_CAST_TO_BF16 {"cast", "to_bf16", "", 0x1e}
-#define KILN_FORM_CAST_TO_F64 {"cast", "to_f64", "", 0x1e}
-#define KILN_FORM_INTEGER_CAST {"integer_cast", "", "", 0x3e1e}
-#define KILN_FORM_CONV_POINTWISE_NHWC {"conv", "pointwise", "nhwc", 0x1ff}
-#define KILN_FORM_CONV_POINTWISE_NCHW {"conv", "pointwise", "nchw", 0x1ff}
-#define KILN_FORM_CONV_DEPTHWISE_NHWC {"conv", "depthwise", "nhwc", 0x1fe}
-#define KILN_FORM_CONV_DEPTHWISE_NCHW {"conv", "depthwise", "nchw", 0x1fe}
-#define KILN_FORM_CONV_GROUPED_NHWC {"conv", "grouped", "nhwc", 0x1ff}
-#define KILN_FORM_CONV_GROUPED_NCHW {"conv", "grouped", "nchw", 0x1ff}
-#define KILN_FORM_CONV_DENSE_NHWC {"conv", "dense", "nhwc", 0x1ff}
-#define KILN_FORM_CONV_DENSE_NCHW {"conv", "dense", "nchw", 0x1ff}
-#define KILN_FORM_CONV_TRANSPOSE_NHWC {"conv_transpose", "", "nhwc", 0xe}
-#define KILN_FORM_CONV_TRANSPOSE_NCHW {"conv_transpose", "", "nchw", 0xe}
-#define KILN_FORM_COPY {"copy", "", "", 0x3e1e}
-#define KILN_FORM_CUMSUM {"cumsum", "", "", 0x60e}
-#define KILN_FORM_EMBEDDING {"embedding", "", "", 0xe}
-#define KILN_FORM_FILL {"fill", "", "", 0x3e1e}
-#define KILN_FORM_GATHER {"gather", "", "", 0x3e1e}
-#define KILN_FORM_GROUP_NORM_NHWC {"group_norm", "", "nhwc", 0xe}
-#define KILN_FORM_GROUP_NORM_NCHW {"group_norm", "", "nchw", 0xe}
-#define KILN_FORM_HEADS {"heads", "", "", 0x181e}
-#define KILN_FORM_LINEAR {"linear", "", "", 0x1ff}
-#define KILN_FORM_MATMUL_TRANSPOSED {"matmul", "transposed", "", 0xf}
-#define KILN_FORM_MATMUL_PLAIN {"matmul", "plain", "", 0xf}
-#define KILN_FORM_NORM {"norm", "", "", 0x6e}
-#define KILN_FORM_PACKED_EMBEDDING_INT4 {"packed_embedding", "int4", "", 0xc}
-#define KILN_FORM_PACKED_EMBEDDING_INT8 {"packed_embedding", "int8", "", 0xc}
-#define KILN_FORM_PACKED_LINEAR_INT4 {"packed_linear", "int4", "", 0x18c}
-#define KILN_FORM_PACKED_LINEAR_INT8 {"packed_linear", "int8", "", 0x18c}
-#define KILN_FORM_PERMUTE {"permute", "", "", 0x181e}
-#define KILN_FORM_POOL_MAX_NHWC {"pool", "max", "nhwc", 0x180e}
-#define KILN_FORM_POOL_MAX_NCHW {"pool", "max", "nchw", 0xe}
-#define KILN_FORM_POOL_AVERAGE_NHWC {"pool", "average", "nhwc", 0x180e}
-#define KILN_FORM_POOL_AVERAGE_NCHW {"pool", "average", "nchw", 0xe}
-#define KILN_FORM_POOL_CLIPPED_AVERAGE_NHWC {"pool", "clipped_average", "nhwc", 0x180e}
-#define KILN_FORM_POOL_CLIPPED_AVERAGE_NCHW {"pool", "clipped_average", "nchw", 0xe}
-#define KILN_FORM_PREPROCESS_NHWC {"preprocess", "", "nhwc", 0xe}
-#define KILN_FORM_PREPROCESS_NCHW {"preprocess", "", "nchw", 0xe}
-#define KILN_FORM_QADD {"qadd", "", "", 0x1f7c000}
-#define KILN_FORM_QCONV_POINTWISE_NHWC {"qconv", "pointwise", "nhwc", 0x3ffc000}
-#define KILN_FORM_QCONV_DEPTHWISE_NHWC {"qconv", "depthwise", "nhwc", 0x3ffc000}
-#define KILN_FORM_QCONV_GROUPED_NHWC {"qconv", "grouped", "nhwc", 0x3ffc000}
-#define KILN_FORM_QCONV_DENSE_NHWC {"qconv", "dense", "nhwc", 0x3ffc000}
-#define KILN_FORM_QLINEAR {"qlinear", "", "", 0x3ffc000}
-#define KILN_FORM_QMATMUL_TRANSPOSED {"qmatmul", "transposed", "", 0x3ffc000}
-#define KILN_FORM_QMATMUL_PLAIN {"qmatmul", "plain", "", 0x3ffc000}
-#define KILN_FORM_QUANTIZE_STATIC {"quantize", "static", "", 0xe}
-#define KILN_FORM_QUANTIZE_DYNAMIC {"quantize", "dynamic", "", 0xe}
-#define KILN_FORM_REDUCE {"reduce", "", "", 0x1e}
-#define KILN_FORM_REDUCE_L2 {"reduce_l2", "", "", 0xe}
-#define KILN_FORM_REDUCE_MIN {"reduce_min", "", "", 0xe}
-#define KILN_FORM_RESIZE_NEAREST {"resize", "nearest", "", 0xe}
-#define KILN_FORM_RESIZE_LINEAR {"resize", "linear", "", 0xe}
-#define KILN_FORM_RESIZE_CUBIC {"resize", "cubic", "", 0xe}
-#define KILN_FORM_ROTARY_HALF_SPLIT {"rotary", "half_split", "", 0xe}
-#define KILN_FORM_ROTARY_INTERLEAVED {"rotary", "interleaved", "", 0xe}
-#define KILN_FORM_SEPARABLE_DEPTHWISE_NHWC {"separable", "depthwise", "nhwc", 0x1e}
-#define KILN_FORM_SEPARABLE_DEPTHWISE_NCHW {"separable", "depthwise", "nchw", 0x1e}
-#define KILN_FORM_SEPARABLE_POINTWISE_NHWC {"separable", "pointwise", "nhwc", 0x1f}
-#define KILN_FORM_SEPARABLE_POINTWISE_NCHW {"separable", "pointwise", "nchw", 0x1f}
-#define KILN_FORM_SEPARABLE_FUSED_NHWC {"separable", "fused", "nhwc", 0xc}
-#define KILN_FORM_SOFTMAX {"softmax", "", "", 0xe}
-#define KILN_FORM_TOP_K {"top_k", "", "", 0xe}
-#define KILN_FORM_UPSAMPLE {"upsample", "", "", 0x180e}
+#define KILN_FORM_ACTIVATION {"activation", "", "", 0x1e, 0}
+#define KILN_FORM_ARGMAX {"argmax", "", "", 0xe, 0}
+#define KILN_FORM_ATTENTION {"attention", "", "", 0xe, 0}
+#define KILN_FORM_EXTENDED_ATTENTION {"extended_attention", "", "", 0xe, 0}
+#define KILN_FORM_AXIS_SOFTMAX_ROWS {"axis_softmax", "rows", "", 0xe, 0}
+#define KILN_FORM_AXIS_SOFTMAX_COLUMNS {"axis_softmax", "columns", "", 0xe, 0}
+#define KILN_FORM_BINARY {"binary", "", "", 0xe, 0}
+#define KILN_FORM_ARITHMETIC {"arithmetic", "", "", 0xe, 0}
+#define KILN_FORM_CACHE_APPEND {"cache_append", "", "", 0xe, 0}
+#define KILN_FORM_CAST_TO_F32 {"cast", "to_f32", "", 0x1e, 0}
+#define KILN_FORM_CAST_TO_F16 {"cast", "to_f16", "", 0x1e, 0}
+#define KILN_FORM_CAST_TO_BF16 {"cast", "to_bf16", "", 0x1e, 0}
+#define KILN_FORM_CAST_TO_F64 {"cast", "to_f64", "", 0x1e, 0}
+#define KILN_FORM_INTEGER_CAST {"integer_cast", "", "", 0x3e1e, 0}
+#define KILN_FORM_CONV_POINTWISE_NHWC {"conv", "pointwise", "nhwc", 0x1ff, 360}
+#define KILN_FORM_CONV_POINTWISE_NCHW {"conv", "pointwise", "nchw", 0x1ff, 608}
+#define KILN_FORM_CONV_DEPTHWISE_NHWC {"conv", "depthwise", "nhwc", 0x1fe, 608}
+#define KILN_FORM_CONV_DEPTHWISE_NCHW {"conv", "depthwise", "nchw", 0x1fe, 608}
+#define KILN_FORM_CONV_GROUPED_NHWC {"conv", "grouped", "nhwc", 0x1ff, 608}
+#define KILN_FORM_CONV_GROUPED_NCHW {"conv", "grouped", "nchw", 0x1ff, 608}
+#define KILN_FORM_CONV_DENSE_NHWC {"conv", "dense", "nhwc", 0x1ff, 608}
+#define KILN_FORM_CONV_DENSE_NCHW {"conv", "dense", "nchw", 0x1ff, 608}
+#define KILN_FORM_CONV_TRANSPOSE_NHWC {"conv_transpose", "", "nhwc", 0xe, 0}
+#define KILN_FORM_CONV_TRANSPOSE_NCHW {"conv_transpose", "", "nchw", 0xe, 0}
+#define KILN_FORM_COPY {"copy", "", "", 0x3e1e, 0}
+#define KILN_FORM_CUMSUM {"cumsum", "", "", 0x60e, 0}
+#define KILN_FORM_EMBEDDING {"embedding", "", "", 0xe, 0}
+#define KILN_FORM_FILL {"fill", "", "", 0x3e1e, 0}
+#define KILN_FORM_GATHER {"gather", "", "", 0x3e1e, 0}
+#define KILN_FORM_GROUP_NORM_NHWC {"group_norm", "", "nhwc", 0xe, 0}
+#define KILN_FORM_GROUP_NORM_NCHW {"group_norm", "", "nchw", 0xe, 0}
+#define KILN_FORM_HEADS {"heads", "", "", 0x181e, 0}
+#define KILN_FORM_LINEAR {"linear", "", "", 0x1ff, 360}
+#define KILN_FORM_MATMUL_TRANSPOSED {"matmul", "transposed", "", 0xf, 360}
+#define KILN_FORM_MATMUL_PLAIN {"matmul", "plain", "", 0xf, 360}
+#define KILN_FORM_NORM {"norm", "", "", 0x6e, 0}
+#define KILN_FORM_PACKED_EMBEDDING_INT4 {"packed_embedding", "int4", "", 0xc, 0}
+#define KILN_FORM_PACKED_EMBEDDING_INT8 {"packed_embedding", "int8", "", 0xc, 0}
+#define KILN_FORM_PACKED_LINEAR_INT4 {"packed_linear", "int4", "", 0x18c, 0}
+#define KILN_FORM_PACKED_LINEAR_INT8 {"packed_linear", "int8", "", 0x18c, 0}
+#define KILN_FORM_PERMUTE {"permute", "", "", 0x181e, 0}
+#define KILN_FORM_POOL_MAX_NHWC {"pool", "max", "nhwc", 0x180e, 0}
+#define KILN_FORM_POOL_MAX_NCHW {"pool", "max", "nchw", 0xe, 0}
+#define KILN_FORM_POOL_AVERAGE_NHWC {"pool", "average", "nhwc", 0x180e, 0}
+#define KILN_FORM_POOL_AVERAGE_NCHW {"pool", "average", "nchw", 0xe, 0}
+#define KILN_FORM_POOL_CLIPPED_AVERAGE_NHWC {"pool", "clipped_average", "nhwc", 0x180e, 0}
+#define KILN_FORM_POOL_CLIPPED_AVERAGE_NCHW {"pool", "clipped_average", "nchw", 0xe, 0}
+#define KILN_FORM_PREPROCESS_NHWC {"preprocess", "", "nhwc", 0xe, 0}
+#define KILN_FORM_PREPROCESS_NCHW {"preprocess", "", "nchw", 0xe, 0}
+#define KILN_FORM_QADD {"qadd", "", "", 0x1f7c000, 0}
+#define KILN_FORM_QCONV_POINTWISE_NHWC {"qconv", "pointwise", "nhwc", 0x3ffc000, 360}
+#define KILN_FORM_QCONV_DEPTHWISE_NHWC {"qconv", "depthwise", "nhwc", 0x3ffc000, 608}
+#define KILN_FORM_QCONV_GROUPED_NHWC {"qconv", "grouped", "nhwc", 0x3ffc000, 608}
+#define KILN_FORM_QCONV_DENSE_NHWC {"qconv", "dense", "nhwc", 0x3ffc000, 608}
+#define KILN_FORM_QLINEAR {"qlinear", "", "", 0x3ffc000, 360}
+#define KILN_FORM_QMATMUL_TRANSPOSED {"qmatmul", "transposed", "", 0x3ffc000, 360}
+#define KILN_FORM_QMATMUL_PLAIN {"qmatmul", "plain", "", 0x3ffc000, 360}
+#define KILN_FORM_QUANTIZE_STATIC {"quantize", "static", "", 0xe, 0}
+#define KILN_FORM_QUANTIZE_DYNAMIC {"quantize", "dynamic", "", 0xe, 0}
+#define KILN_FORM_REDUCE {"reduce", "", "", 0x1e, 0}
+#define KILN_FORM_REDUCE_L2 {"reduce_l2", "", "", 0xe, 0}
+#define KILN_FORM_REDUCE_MIN {"reduce_min", "", "", 0xe, 0}
+#define KILN_FORM_RESIZE_NEAREST {"resize", "nearest", "", 0xe, 0}
+#define KILN_FORM_RESIZE_LINEAR {"resize", "linear", "", 0xe, 0}
+#define KILN_FORM_RESIZE_CUBIC {"resize", "cubic", "", 0xe, 0}
+#define KILN_FORM_ROTARY_HALF_SPLIT {"rotary", "half_split", "", 0xe, 0}
+#define KILN_FORM_ROTARY_INTERLEAVED {"rotary", "interleaved", "", 0xe, 0}
+#define KILN_FORM_SEPARABLE_DEPTHWISE_NHWC {"separable", "depthwise", "nhwc", 0x1e, 608}
+#define KILN_FORM_SEPARABLE_DEPTHWISE_NCHW {"separable", "depthwise", "nchw", 0x1e, 608}
+#define KILN_FORM_SEPARABLE_POINTWISE_NHWC {"separable", "pointwise", "nhwc", 0x1f, 360}
+#define KILN_FORM_SEPARABLE_POINTWISE_NCHW {"separable", "pointwise", "nchw", 0x1f, 608}
+#define KILN_FORM_SEPARABLE_FUSED_NHWC {"separable", "fused", "nhwc", 0xc, 456}
+#define KILN_FORM_SOFTMAX {"softmax", "", "", 0xe, 0}
+#define KILN_FORM_TOP_K {"top_k", "", "", 0xe, 0}
+#define KILN_FORM_UPSAMPLE {"upsample", "", "", 0x180e, 0}
 
 #endif

@@ -49,8 +49,10 @@ local function form_macro(form, precisions)
   local set = set_of(precisions, function(precision)
     return catalog.has_precision(form, precision)
   end)
-  local line = '#define KILN_FORM_%s {"%s", "%s", "%s", 0x%x}\n'
-  return line:format(form.symbol:upper(), form.name, form.class or "", form.layout or "", set)
+  local line = '#define KILN_FORM_%s {"%s", "%s", "%s", 0x%x, %d}\n'
+  local prefetch = form.params.by_name.prefetch_first
+  local prefetch_offset = prefetch and prefetch.offset or 0
+  return line:format(form.symbol:upper(), form.name, form.class or "", form.layout or "", set, prefetch_offset)
 end
 
 ---@param known Catalog

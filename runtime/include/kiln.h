@@ -1412,6 +1412,13 @@ KILN_API kiln_status kiln_prepare(kiln_context *ctx, const kiln_head *desc, cons
 KILN_API kiln_status kiln_explain(kiln_context *ctx, const kiln_head *desc,
                                   void (*visit)(const kiln_candidate *candidate, void *user), void *user);
 
+/* A hint: the next operation that runs also starts `rows` runs of `row_bytes`, `pitch_bytes` apart, on their way to L2 as its
+ * kernel ends. It suits the weights of the layer after that one; about 448 KB arrive between two launches on an Orin
+ * Nano. Only linear layers, matmul and convolutions act on it. No result depends on it, and no address faults. */
+#define KILN_MAX_PREFETCH_BYTES (1 << 26)
+KILN_API kiln_status kiln_prefetch(kiln_context *ctx, const void *data, size_t rows, size_t row_bytes,
+                                   size_t pitch_bytes);
+
 /* For tests and tuning: a step whose cell has this variant uses it, or is refused if it does not apply. `splits` asks
  * a variant that can split for at most so many parts; 0 leaves that to the cost rule. NULL ends the forcing.
  * "CLASS:VARIANT", as in "pointwise:general", forces only the step of that class. */

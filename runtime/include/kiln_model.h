@@ -155,6 +155,10 @@ struct kiln_model_pass {
 KILN_API void kiln_model_submit(kiln_model_pass *pass, const kiln_head *desc, const char *nodes);
 KILN_API void kiln_model_submit_copy(kiln_model_pass *pass, const kiln_model_copy *copy, const char *nodes);
 
+/* Calls kiln_prefetch for the next step, with bytes at this offset in the weights. */
+KILN_API void kiln_model_prefetch(kiln_model_pass *pass, size_t offset, size_t rows, size_t row_bytes,
+                                  size_t pitch_bytes);
+
 #ifdef __cplusplus
 }
 #endif

@@ -83,7 +83,10 @@ static bool fuse_step(kiln_call *call, kiln_step_adapter *adapter, kiln_step *st
     const kiln_epilogue_expression_args own = epilogue_args(fusion, step, is_gemm);
     memcpy(fusion->args, step->args, layer_size);
     memcpy((char *)fusion->args + layer_size, &own, sizeof own);
-    fusion->form = (kiln_form){kiln_expression_operation(fusion->desc), form->kind, form->layout, form->precisions};
+    fusion->form = *form;
+    fusion->form.operation = kiln_expression_operation(fusion->desc);
+    if (form->prefetch_offset >= layer_size) /* the bundle is older than that group */
+        fusion->form.prefetch_offset = 0;
     step->form = &fusion->form;
     step->args = (kiln_launch_args *)fusion->args;
     step->args_size = layer_size + sizeof own;

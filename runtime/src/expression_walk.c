@@ -154,7 +154,7 @@ bool kiln_submit_expression(kiln_call *call, const kiln_head *desc)
     kiln_expression_args args = {.walk = {0}};
     fill_walk(&args.walk, &problem);
     kiln_copy_scalars(desc, args.scalar);
-    const kiln_form form = {kiln_expression_operation(desc), "", "", 0};
+    const kiln_form form = {.operation = kiln_expression_operation(desc), .kind = "", .layout = ""};
     kiln_step step = {.form = &form,
                       .args = &args.launch,
                       .args_size = sizeof args,

@@ -286,6 +286,7 @@ struct kiln_context {
     size_t callers_scratch_bytes;
     char forced_class[72], forced_variant[72];
     int forced_splits;
+    kiln_prefetch_args prefetch; /* for the next call */
 
     kiln_plan plan;
     kiln_candidate planned[KILN_MAX_STEPS];

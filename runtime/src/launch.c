@@ -99,6 +99,13 @@ static void report_plan(const kiln_call *call, const kiln_step *steps, int count
     ctx->plan = (kiln_plan){scratch_bytes, count, ctx->planned_pointers};
 }
 
+static void hand_over_prefetch(kiln_context *ctx, const kiln_step *step)
+{
+    if (step->form->prefetch_offset)
+        memcpy((char *)step->args + step->form->prefetch_offset, &ctx->prefetch, sizeof ctx->prefetch);
+    ctx->prefetch.lines = 0;
+}
+
 bool kiln_reserve(kiln_call *call, const kiln_step *steps, int count, size_t own_bytes, char **scratch)
 {
     kiln_context *ctx = call->ctx;
@@ -124,7 +131,9 @@ bool kiln_reserve(kiln_call *call, const kiln_step *steps, int count, size_t own
         steps[i].args->slope = kiln_real_of(steps[i].precisions, steps[i].slope);
         steps[i].args->partials = (const void *)((uintptr_t)*scratch + partials_start);
     }
-    if (call->mode != KILN_RUNNING)
+    if (call->mode == KILN_RUNNING)
+        hand_over_prefetch(ctx, &steps[count - 1]);
+    else
         report_plan(call, steps, count, bytes);
     return true;
 }

@@ -35,6 +35,13 @@ void kiln_model_submit_copy(kiln_model_pass *pass, const kiln_model_copy *copy, 
     visit_model_step(pass, NULL, copy, nodes);
 }
 
+void kiln_model_prefetch(kiln_model_pass *pass, size_t offset, size_t rows, size_t row_bytes, size_t pitch_bytes)
+{
+    const kiln_model_walk *walk = (kiln_model_walk *)pass;
+    if (!walk->has_failed)
+        kiln_prefetch(walk->model->ctx, (const void *)(pass->weights + offset), rows, row_bytes, pitch_bytes);
+}
+
 bool kiln_model_visit_steps(kiln_model *model, const kiln_model_shapes *shapes, const uintptr_t *addresses,
                             kiln_status (*visit)(const kiln_model_step *step, void *user), void *user)
 {
@@ -43,6 +50,7 @@ bool kiln_model_visit_steps(kiln_model *model, const kiln_model_shapes *shapes, 
                             .visit = visit,
                             .user = user};
     shapes->submit_steps(&walk.pass);
+    model->ctx->prefetch.lines = 0; /* a visitor that runs nothing leaves the last hint unused */
     return !walk.has_failed;
 }
 

@@ -95,6 +95,7 @@ kiln_precision_set kiln_precisions_with(kiln_precision_set set, kiln_role role, 
 typedef struct kiln_form {
     const char *operation, *kind, *layout;
     kiln_precision_set precisions;
+    uint32_t prefetch_offset; /* of that group in its argument block; 0 if it has none */
 } kiln_form;
 
 /* ---- Attributes: the fields of a descriptor that are not operands ---- */

@@ -5,7 +5,7 @@ static bool submit_user_call(kiln_call *call, const kiln_user_call *user)
 {
     if (!user->operation || !user->kind || !user->layout || !user->args)
         return kiln_invalid(call, "a name or args is NULL");
-    const kiln_form form = {user->operation, user->kind, user->layout, 0};
+    const kiln_form form = {.operation = user->operation, .kind = user->kind, .layout = user->layout};
     kiln_step step = {.form = &form,
                       .args = user->args,
                       .args_size = user->args_size,

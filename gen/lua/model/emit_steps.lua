@@ -149,6 +149,12 @@ function StepWriter:step(step, index, ports)
     local line = self:assignment_of(step, field, ports)
     return line ~= "" and ("        %s\n"):format(line) or nil
   end))
+  local prefetch = step.prefetch
+  if prefetch then
+    local offset = self.weight_offsets[prefetch.operand.buffer] + prefetch.operand.offset
+    local call = "        kiln_model_prefetch(pass, %d, %d, %d, %d);\n"
+    parts.statements = parts.statements .. call:format(offset, prefetch.rows, prefetch.row_bytes, prefetch.pitch_bytes)
+  end
   return c_text.filled(STEP, parts)
 end
 

@@ -1,5 +1,6 @@
 -- Takes a manifest's models from their files to the products of a bake. docs/architecture.md describes the stages.
 local add_frames = require("model.frames")
+local add_prefetches = require("model.prefetches")
 local c_names = require("c_names")
 local cells = require("model.cells")
 local descriptors = require("model.descriptors")
@@ -77,6 +78,9 @@ local function plan_of(model, set, known)
   progress.show(model.name .. ": laying out tensors and weights")
   local plan = lower.plan(graph, options)
   memory.place(plan, { keep_all = model.keep_tensors })
+  if model.optimise then
+    add_prefetches(plan)
+  end
   return plan
 end
 

@@ -8,7 +8,7 @@ local plan = {}
 ---@field offset integer? in the arena or among the weights, once it has been placed
 
 ---A kiln_operand. Several may lie in one buffer, and steps may write disjoint parts of it. So a buffer is live from the
----first step that names it to the last. No step writes what it reads.
+---first step that names it to the last. No step writes what it reads, until model.memory lets y replace a residual.
 ---@class PlanOperand
 ---@field buffer Buffer
 ---@field offset integer bytes from the start of the buffer
@@ -33,6 +33,7 @@ local plan = {}
 ---@field origins { name: string, op: string }[] the ONNX nodes that it stands for, or whose values it only moves
 ---@field fields StepField[]
 ---@field writes PlanOperand[] those of its fields that are results
+---@field prefetch Prefetch? for a later step, set by model.prefetches
 ---@field expression Expression? if the operation is one. Each input states its dtype by name, so it has one precision.
 ---Equal expressions have one name, and in one plan they are one table.
 

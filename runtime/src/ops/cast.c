@@ -9,7 +9,7 @@ static const kiln_form cast_forms[] = {[KILN_F32] = KILN_FORM_CAST_TO_F32,
 static const kiln_form integer_cast_form = KILN_FORM_INTEGER_CAST;
 
 /* What the checks go by, since the forms between them take every dtype. */
-static const kiln_form any_cast_form = {"cast", "", "", KILN_UNIFORM_PRECISIONS};
+static const kiln_form any_cast_form = {"cast", "", "", KILN_UNIFORM_PRECISIONS, 0};
 
 static const kiln_attribute_spec cast_attributes[] = {
     {SIZE_UP_TO(rows, 0, INT64_MAX)},

@@ -19,6 +19,7 @@ local grid = require("common.grid")
 local lists = require("common.lists")
 local memory = require("common.memory")
 local mma = require("common.mma")
+local prefetch = require("common.prefetch")
 local results = require("kernels.gemm.results")
 local window = require("common.sliding_window")
 
@@ -321,6 +322,7 @@ local function body(kernel, args, thread, tile)
     return pred(true)
   end
   epilogue.run(epilogue.stages(kernel, args, destination, channel_table:stage(column, "column")), vectors)
+  prefetch.for_next_kernel(args.prefetch, thread, 32 * tile.warps)
 end
 
 ---@param cell Cell

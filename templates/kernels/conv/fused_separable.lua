@@ -16,6 +16,7 @@ local lists = require("common.lists")
 local loaders = require("kernels.gemm.loaders")
 local memory = require("common.memory")
 local output = require("epilogue.output")
+local prefetch = require("common.prefetch")
 local results = require("kernels.gemm.results")
 local shapes = require("kernels.gemm.shapes")
 local sources = require("kernels.gemm.sources")
@@ -40,6 +41,7 @@ fused.params = kiln.params("separable", {
   { "depthwise_channel", channels.params, prefix = "depthwise_" },
   { "channel", channels.params },
   { "output", output.params },
+  { "prefetch", prefetch.params, prefix = "prefetch_" },
 })
 
 ---The row of A that a pixel of the HaloTile becomes. A thread has two neighbouring pixels, so with the even columns
@@ -132,6 +134,7 @@ local function problem(kernel, args, thread, tile, halo_shape)
   local w = sources.row_major(kernel.precision.weight, args.w, args.w_row_bytes, columns)
   return {
     depth = args.k,
+    prefetch = args.prefetch,
     a = depthwise_loader(kernel, args, tile, halo),
     b = loaders.along_depth(tile, thread, "b", w, 16),
     output = results.row_major(kernel, args.output, locate_rows, columns, 0),

@@ -206,6 +206,7 @@ local function problem(kernel, args, thread, tile)
     b = w_loader(args, thread, tile, args.w + first_channel * args.w_row_bytes, channels),
     math = new_math(args, thread, tile),
     output = results.row_major(kernel, args.output, locate_rows, channels, first_channel),
+    prefetch = args.prefetch,
   }
 end
 

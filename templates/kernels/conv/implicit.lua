@@ -108,6 +108,7 @@ local function channels_last(cell, plan, name, shape)
       output = results.row_major(kernel, args.output, function(row)
         return results.within(at.pixels, row)
       end, at.channels, at.first_channel),
+      prefetch = args.prefetch,
     }
   end
   return core.variant(cell, {
@@ -181,6 +182,7 @@ local function channels_first(cell, plan, name, shape)
       a = loaders.along_depth(tile, thread, "a", at.weights, plan.width),
       b = load_planes(args, thread, tile, at, plan),
       output = output_in_planes(kernel, args, at),
+      prefetch = args.prefetch,
     }
   end
   return core.variant(cell, {

@@ -2,6 +2,7 @@
 local channels = require("epilogue.channels")
 local halo = require("kernels.conv.halo")
 local output = require("epilogue.output")
+local prefetch = require("common.prefetch")
 local requantize = require("epilogue.requantize")
 local window = require("common.sliding_window")
 
@@ -23,4 +24,5 @@ return kiln.params("conv", {
   { "output", output.params },
   { "quantization", requantize.params, prefix = "q_" },
   { "halo", halo.params },
+  { "prefetch", prefetch.params, prefix = "prefetch_" },
 })

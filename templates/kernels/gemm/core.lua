@@ -13,6 +13,7 @@ local lists = require("common.lists")
 local mainloop = require("kernels.gemm.mainloop")
 local memory = require("common.memory")
 local mma = require("common.mma")
+local prefetch = require("common.prefetch")
 local results = require("kernels.gemm.results")
 local split = require("common.split")
 
@@ -61,6 +62,7 @@ end
 ---@field b Loader
 ---@field output TileOutput
 ---@field math TileMath? for stages with a layout of their own
+---@field prefetch Args? the kernel's group of that name
 ---@field x_zero Int? the zero point of an integer A
 ---@field rows_of_w_before Int? in the earlier matrices of a batch
 
@@ -101,6 +103,9 @@ local function compute_tile(kernel, args, thread, tile, can_split, problem)
     accumulate(u32(0), problem.depth)
   end
   ending.store(tile_math)
+  if problem.prefetch then
+    prefetch.for_next_kernel(problem.prefetch, thread, tile.threads)
+  end
 end
 
 ---@class GemmVariant

@@ -8,6 +8,7 @@ local lists = require("common.lists")
 local loaders = require("kernels.gemm.loaders")
 local output = require("epilogue.output")
 local quantized = require("common.quantized")
+local prefetch = require("common.prefetch")
 local requantize = require("epilogue.requantize")
 local results = require("kernels.gemm.results")
 local shapes = require("kernels.gemm.shapes")
@@ -31,7 +32,10 @@ plain.MEMBERS = {
   { "channel", channels.params },
   { "output", output.params },
 }
-plain.params = kiln.params("gemm", lists.joined(plain.MEMBERS, { { "quantization", requantize.params, prefix = "q_" } }))
+plain.params = kiln.params("gemm", lists.joined(plain.MEMBERS, {
+  { "quantization", requantize.params, prefix = "q_" },
+  { "prefetch", prefetch.params, prefix = "prefetch_" },
+}))
 
 ---What copying an operand in aligned pieces requires.
 ---@param cell Cell
@@ -100,6 +104,7 @@ function plain.problem(kernel, args, thread, tile, width, load_w)
     a = loaders.along_depth(tile, thread, "a", x, width),
     b = load_w(args.w + at.batch * args.w_batch_bytes, at.columns),
     output = at.output,
+    prefetch = args.prefetch,
   }
 end
 

@@ -91,7 +91,7 @@ static struct call whole_pass(const struct bench *bench)
     return (struct call){bench->session.ctx, queue_pass, &bench->session, 1};
 }
 
-/* No step writes what it reads, so repeating one changes nothing. */
+/* Repeating a step changes at most the values of a residual that it overwrites, on which no time depends. */
 static kiln_status time_step(const kiln_model_step *step, void *user)
 {
     struct bench *bench = user;

@@ -1,0 +1,55 @@
+-- Has each layer of a plan prefetch the weights of the next, so that DRAM works between their launches too.
+local plans = require("model.plan")
+
+---Rows of a weight, or their starts.
+---@class Prefetch
+---@field operand PlanOperand
+---@field rows integer
+---@field row_bytes integer to prefetch
+---@field pitch_bytes integer
+
+-- An Orin Nano's DRAM moves about so much between two launches. More would delay the next kernel's first loads, and
+-- would push its inputs out of L2.
+local BYTES_PER_LAUNCH, MAX_LAUNCHES = 448 << 10, 2
+local LINE_BYTES = 128
+
+---Only the kernels of layers prefetch.
+---@param step PlanStep
+---@return PlanOperand? weights
+---@return integer? rows
+local function weights_of(step)
+  local fields = {}
+  for _, field in ipairs(step.fields) do
+    fields[field.member:match("[^.]*$")] = field.value -- an expression's descriptor holds the layer's as a member
+  end
+  local w, rows = fields.w, fields.out_channels or fields.out_features
+  if rows and plans.is_operand(w) and w.buffer.kind == "weight" then
+    return w, rows
+  end
+end
+
+---A layer's blocks all start at the start of their rows, so those are what it needs first.
+---@param w PlanOperand
+---@param rows integer
+---@param budget integer bytes
+---@return Prefetch
+local function first_part(w, rows, budget)
+  if w.bytes <= budget then
+    return { operand = w, rows = 1, row_bytes = w.bytes, pitch_bytes = w.bytes }
+  end
+  local row_bytes = math.max(1, budget // rows // LINE_BYTES) * LINE_BYTES
+  return { operand = w, rows = math.min(rows, budget // row_bytes), row_bytes = row_bytes, pitch_bytes = w.bytes // rows }
+end
+
+---Sets the steps' `prefetch`.
+---@param plan Plan
+return function(plan)
+  local previous ---@type integer?
+  for position, step in ipairs(plan.steps) do
+    local w, rows = weights_of(step)
+    if w and rows and previous then
+      plan.steps[previous].prefetch = first_part(w, rows, math.min(position - previous, MAX_LAUNCHES) * BYTES_PER_LAUNCH)
+    end
+    previous = w and position or previous
+  end
+end
