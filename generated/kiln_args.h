@@ -715,6 +715,60 @@ static_assert(offsetof(kiln_fill_args, y_row_bytes) == 112, "layout");
 static_assert(offsetof(kiln_fill_args, pattern) == 120, "layout");
 #endif
 
+#ifndef KILN_FIRST_LAYER_ARGS
+#define KILN_FIRST_LAYER_ARGS
+typedef struct kiln_first_layer_args {
+    kiln_launch_args launch;
+    uint32_t n;
+    uint32_t batch;
+    uint32_t filter;
+    uint32_t pad;
+    uint32_t pools;
+    uint32_t x_height;
+    uint32_t x_width;
+    uint32_t conv_height;
+    uint32_t conv_width;
+    uint32_t y_height;
+    uint32_t y_width;
+    float x_scale;
+    float x_min;
+    float x_max;
+    const void *x;
+    const void *w;
+    const void *w_scale;
+    const void *bias;
+    const void *y;
+    uint64_t x_row_bytes;
+    uint64_t y_pixel_bytes;
+    kiln_bytes_args y_bytes;
+    kiln_prefetch_args prefetch;
+} kiln_first_layer_args;
+static_assert(offsetof(kiln_first_layer_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_first_layer_args, n) == 88, "layout");
+static_assert(offsetof(kiln_first_layer_args, batch) == 92, "layout");
+static_assert(offsetof(kiln_first_layer_args, filter) == 96, "layout");
+static_assert(offsetof(kiln_first_layer_args, pad) == 100, "layout");
+static_assert(offsetof(kiln_first_layer_args, pools) == 104, "layout");
+static_assert(offsetof(kiln_first_layer_args, x_height) == 108, "layout");
+static_assert(offsetof(kiln_first_layer_args, x_width) == 112, "layout");
+static_assert(offsetof(kiln_first_layer_args, conv_height) == 116, "layout");
+static_assert(offsetof(kiln_first_layer_args, conv_width) == 120, "layout");
+static_assert(offsetof(kiln_first_layer_args, y_height) == 124, "layout");
+static_assert(offsetof(kiln_first_layer_args, y_width) == 128, "layout");
+static_assert(offsetof(kiln_first_layer_args, x_scale) == 132, "layout");
+static_assert(offsetof(kiln_first_layer_args, x_min) == 136, "layout");
+static_assert(offsetof(kiln_first_layer_args, x_max) == 140, "layout");
+static_assert(offsetof(kiln_first_layer_args, x) == 144, "layout");
+static_assert(offsetof(kiln_first_layer_args, w) == 152, "layout");
+static_assert(offsetof(kiln_first_layer_args, w_scale) == 160, "layout");
+static_assert(offsetof(kiln_first_layer_args, bias) == 168, "layout");
+static_assert(offsetof(kiln_first_layer_args, y) == 176, "layout");
+static_assert(offsetof(kiln_first_layer_args, x_row_bytes) == 184, "layout");
+static_assert(offsetof(kiln_first_layer_args, y_pixel_bytes) == 192, "layout");
+static_assert(offsetof(kiln_first_layer_args, y_bytes) == 200, "layout");
+static_assert(offsetof(kiln_first_layer_args, prefetch) == 216, "layout");
+#endif
+
 #ifndef KILN_GATHER_ARGS
 #define KILN_GATHER_ARGS
 typedef struct kiln_gather_args {
@@ -1361,6 +1415,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X(cumsum, 0x6e75da35u, 0x256e4d44u, 0xc3854f6fu, 0x8712f5eau, 0xd35ab662u, 0x1e8d8e12u, 0x776bb721u, 0x15ba81c6u, 0xf5e99b08u, 0x02d1f004u, 0x9a77a2a2u, 0x282482e5u, 0xdff76835u, 0xd6de8935u) \
     X(embedding, 0x6e75da35u, 0x39e05c7cu, 0x85eabe3fu, 0x78a40454u) \
     X(fill, 0x6e75da35u, 0x69e60780u, 0xcd8563d1u, 0xf4be0a3bu, 0xb86432c7u, 0xbed1e101u, 0x418f01bdu) \
+    X(first_layer, 0x6e75da35u, 0x15d7059fu, 0x9115decdu, 0xff9c73b3u, 0xca118591u, 0x7abc4d90u, 0xf3ffba86u, 0xbab037bcu, 0x39b10191u, 0x9b649bddu, 0xf5a672aau, 0x51f73374u, 0x4e9513d1u, 0xad430f2bu, 0xe2e6afc9u, 0x2c7bcc6bu, 0xb0b8e680u, 0x3c1387e6u, 0x1f2eb055u, 0x2981025bu, 0x27b38b65u, 0xba26319fu, 0x2a69c368u, 0x0b390cecu) \
     X(gather, 0x6e75da35u, 0x69e60780u, 0xf38fc0f5u, 0x644861c0u, 0xc678c735u, 0xe15b4519u, 0xfe3a0418u, 0x00934a10u, 0xb858bba5u, 0x9f753feau, 0xdc9b9850u, 0x98d224e3u, 0x1711038au) \
     X(group_norm, 0x6e75da35u, 0x050be5d0u, 0x91f37e93u, 0xbb75af1au, 0xce957b33u, 0x550d5083u, 0x54314554u, 0xfefd979au, 0xceb04320u, 0xf8e40efcu, 0x3d87edb2u, 0xae6aec0eu, 0xa6183bacu, 0x4f5c399du, 0x8a398f52u, 0x1f0c5f58u, 0xa17ef3a6u, 0xf1cdea6au, 0x6878995eu, 0xf48457a0u) \
     X(heads, 0x6e75da35u, 0x39e05c7cu) \
@@ -1409,6 +1464,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X("cumsum..", cumsum) \
     X("embedding..", embedding) \
     X("fill..", fill) \
+    X("first_layer..", first_layer) \
     X("gather..", gather) \
     X("group_norm..nhwc", group_norm) \
     X("group_norm..nchw", group_norm) \
@@ -1528,6 +1584,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
 #define KILN_FORM_CUMSUM {"cumsum", "", "", 0x60e, 0}
 #define KILN_FORM_EMBEDDING {"embedding", "", "", 0xe, 0}
 #define KILN_FORM_FILL {"fill", "", "", 0x3e1e, 0}
+#define KILN_FORM_FIRST_LAYER {"first_layer", "", "", 0x10400c, 216}
 #define KILN_FORM_GATHER {"gather", "", "", 0x3e1e, 0}
 #define KILN_FORM_GROUP_NORM_NHWC {"group_norm", "", "nhwc", 0xe, 0}
 #define KILN_FORM_GROUP_NORM_NCHW {"group_norm", "", "nchw", 0xe, 0}

@@ -244,6 +244,7 @@ typedef enum kiln_op {
     KILN_OP_QUANTIZE = 34,
     KILN_OP_PACKED_LINEAR = 35,
     KILN_OP_PACKED_EMBEDDING = 36,
+    KILN_OP_FIRST_LAYER = 39,
     KILN_OP_USER = 0x10000,      /* any of a user's own operations */
     KILN_OP_EXPRESSION = 0x10001 /* any of a manifest's expressions */
 } kiln_op;
@@ -1260,6 +1261,40 @@ static inline kiln_qadd_desc kiln_qadd_defaults(void)
     desc.rows = 1;
     desc.slope = KILN_DEFAULT_SLOPE;
     desc.a_scaling.scale = desc.b_scaling.scale = desc.y_scaling.scale = 1;
+    return desc;
+}
+
+/* A network's first layer, from a picture as frameworks hold it: a convolution of three channels with a stride of 2,
+ * y = pool(activation(sum * w_scale + bias)). x is rounded to w's dtype as it is read.
+ *
+ * With a w of I8, x is quantised to y's dtype by x_scaling, the sums are exact, and y is quantised by y_scaling.
+ *
+ * An infinity or a NaN in x may also spoil the result whose window ends just before it. */
+typedef struct kiln_first_layer_desc {
+    kiln_head head;
+    int64_t batch, height, width; /* default: a batch of 1 */
+    int64_t out_channels;
+    int64_t filter;                /* its height and its width: at most 11 */
+    int64_t pad_before, pad_after; /* on both axes */
+    bool pools;                    /* a 3 x 3 max pool follows, with a stride of 2 and a padding of 1 */
+    kiln_activation activation;
+    double slope;
+    kiln_scaling x_scaling, y_scaling;
+    kiln_operand x;       /* [batch][3][height][width] of F32 */
+    kiln_operand w;       /* [out_channels][filter][filter, rounded up to even][4] of F16, BF16 or I8, padded with zeros */
+    kiln_operand w_scale; /* optional [out_channels] of F32, like the next */
+    kiln_operand bias;
+    kiln_operand y; /* [batch][rows][columns][out_channels] of w's dtype, or of U8 with a w of I8 */
+} kiln_first_layer_desc;
+
+KILN_API kiln_status kiln_first_layer(kiln_context *ctx, const kiln_first_layer_desc *desc);
+
+static inline kiln_first_layer_desc kiln_first_layer_defaults(void)
+{
+    KILN_LINKED_DESC(kiln_first_layer, desc, KILN_OP_FIRST_LAYER);
+    desc.batch = 1;
+    desc.slope = KILN_DEFAULT_SLOPE;
+    desc.x_scaling.scale = desc.y_scaling.scale = 1;
     return desc;
 }
 

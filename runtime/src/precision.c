@@ -34,6 +34,8 @@ const kiln_precision *kiln_first_precision(kiln_precision_set set)
 
 kiln_precision_set kiln_precisions_with(kiln_precision_set set, kiln_role role, kiln_dtype dtype)
 {
+    if (role == KILN_ROLE_F32)
+        return dtype == KILN_F32 ? set : 0;
     if (role == KILN_ROLE_BYTES)
         return dtype == KILN_U8 ? set : 0;
     if (role == KILN_ROLE_INDEX)

@@ -52,6 +52,7 @@
     X(KILN_OP_QUANTIZE, quantize) \
     X(KILN_OP_PACKED_LINEAR, packed_linear) \
     X(KILN_OP_PACKED_EMBEDDING, packed_embedding) \
+    X(KILN_OP_FIRST_LAYER, first_layer) \
     /* new operations go above this line */
 // clang-format on
 
@@ -69,6 +70,7 @@ typedef enum kiln_role {
     /* A precision gives a dtype to each role above, and to none below. */
     KILN_ROLE_INDEX,     /* always KILN_I32 */
     KILN_ROLE_ANY_INDEX, /* KILN_I32 or KILN_I64, as the operand says */
+    KILN_ROLE_F32,       /* always KILN_F32 */
     KILN_ROLE_BYTES,     /* always KILN_U8 */
     KILN_ROLE_ANY_BYTE,  /* KILN_I8 or KILN_U8, as the operand says */
     KILN_ROLE_MASK,      /* the input's dtype, or KILN_BOOL */

@@ -71,6 +71,7 @@ static const struct recipe {
     {"dense_qconv", KILN_OP_QCONV, LAYER PADDED_3X3},
     {"depthwise_qconv", KILN_OP_QCONV, LAYER PADDED_3X3 "groups=16"},
     {"qmatmul", KILN_OP_QMATMUL, "batch=N m=16 n=16 k=16"},
+    {"first_layer", KILN_OP_FIRST_LAYER, "batch=N height=8 width=8 out_channels=16 filter=3 pad_before=1 pad_after=1"},
     {"qadd", KILN_OP_QADD, "rows=N columns=64"},
     {"dynamic_quantize", KILN_OP_QUANTIZE, "rows=N columns=64 dynamic=1"},
     {"packed_linear", KILN_OP_PACKED_LINEAR, "batch=N in_features=128 out_features=64"},
@@ -129,6 +130,8 @@ static kiln_dtype choose_dtype(const kiln_operation *operation, const kiln_tenso
 {
     if (tensor->role == KILN_ROLE_BYTES || tensor->role == KILN_ROLE_ANY_BYTE)
         return KILN_U8;
+    if (tensor->role == KILN_ROLE_F32)
+        return KILN_F32;
     if (kiln_output_spec(operation)->role == KILN_ROLE_CONVERTED)
         return tensor->is_written ? KILN_F16 : KILN_F32;
     if (tensor->role == KILN_ROLE_INDEX || tensor->role == KILN_ROLE_ANY_INDEX)

@@ -94,6 +94,7 @@ static union descriptor start(const kiln_operation *operation, uint64_t choice)
         const kiln_dtype dtype = role <= KILN_ROLE_OUTPUT      ? kiln_first_precision(rest)->dtypes[role]
                                  : role == KILN_ROLE_CONVERTED ? KILN_F16
                                  : role == KILN_ROLE_MASK      ? KILN_BOOL
+                                 : role == KILN_ROLE_F32       ? KILN_F32
                                  : role == KILN_ROLE_BYTES     ? KILN_U8
                                                                : KILN_I32;
         if (!operation->tensors[i].may_be_unused)

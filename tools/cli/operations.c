@@ -305,7 +305,7 @@ static void bind_other_tensors(struct solver *s)
 /* Whether some precision of the operation has another dtype in `role` than in its input. */
 static bool role_may_differ(const kiln_operation *operation, kiln_role role)
 {
-    if (operation->tensors->role == KILN_ROLE_BYTES)
+    if (operation->tensors->role == KILN_ROLE_BYTES || operation->tensors->role == KILN_ROLE_F32)
         return true;
     for (kiln_precision_set rest = operation->form->precisions; rest; rest &= rest - 1)
         if (kiln_first_precision(rest)->dtypes[role] != kiln_first_precision(rest)->dtypes[KILN_ROLE_INPUT])
@@ -325,6 +325,8 @@ static kiln_dtype stated_dtype(const struct solver *s, const struct binding *bin
         return read_dtype(p, "dtype", role == KILN_ROLE_BYTES ? KILN_U8 : KILN_F32);
     if (role == KILN_ROLE_BYTES)
         return KILN_U8;
+    if (role == KILN_ROLE_F32)
+        return KILN_F32;
     if (role == KILN_ROLE_INDEX)
         return KILN_I32;
     if (role == KILN_ROLE_ANY_INDEX)
