@@ -2,7 +2,8 @@
 -- which is how ONNX defines it. The generator's passes then find the integer layers in either kind of file.
 local shapes = onnx.shapes
 
-local LOWEST = { u8 = 0, i8 = -128 }
+local IS_BYTE = { u8 = true, i8 = true }
+local IS_FLOAT = { f32 = true, f16 = true, bf16 = true }
 local MICROSOFT = "com.microsoft"
 
 ---@param scale Value
@@ -17,37 +18,49 @@ local function scaling_of(scale, zero)
   return is_plain and { scale = factor, zero = offset } or nil
 end
 
----A scale or a zero point, in a shape that broadcasts to x's.
----@param node RuleNode
----@param value Value
----@param x Value
----@param axis integer
----@param block_size integer?
----@return Value
-local function along(node, value, x, axis, block_size)
-  if shapes.count(value.shape) == 1 then
-    return node:reshape(value, {})
-  end
-  axis = node:axis(axis, #x.shape)
-  local extent = x.shape[axis + 1]
-  if (block_size or 0) == 0 then
-    local fits = shapes.equal(value.shape, { extent })
-    node:check(fits, "%s does not fit axis %d of %s", shapes.text(value.shape), axis, shapes.text(x.shape))
-    return node:reshape(value, shapes.with(shapes.filled(#x.shape, 1), axis, extent))
-  end
-  local blocks = (extent + block_size - 1) // block_size
-  local fits = block_size > 0 and shapes.equal(value.shape, shapes.with(x.shape, axis, blocks))
-  node:check(fits, "%s does not fit %s in blocks of %d", shapes.text(value.shape), shapes.text(x.shape), block_size)
-  local before, after = shapes.part(value.shape, 0, axis + 1), shapes.part(value.shape, axis + 1)
-  local repeats = math.min(block_size, extent)
-  local repeated = node:expand(node:reshape(value, before, 1, after), shapes.joined(before, repeats, after))
-  return node:narrow(node:reshape(repeated, shapes.with(x.shape, axis, blocks * repeats)), axis, 0, extent)
-end
-
 ---@class QuantizedAxis
 ---@field axis integer? along which a vector of scales runs; default: 1
 ---@field block_size integer?
 ---@field dtype string? of the result
+
+---A scale or a zero point, in a shape that broadcasts to x's.
+---@param node RuleNode
+---@param what string for the messages
+---@param value Value
+---@param x Value
+---@param how QuantizedAxis
+---@return Value
+local function along(node, what, value, x, how)
+  if shapes.count(value.shape) == 1 then
+    return node:reshape(value, {})
+  end
+  local axis, block_size = node:axis(how.axis or 1, #x.shape), how.block_size or 0
+  local extent, misfit = x.shape[axis + 1], ("%s, %s, does not fit"):format(what, shapes.text(value.shape))
+  if block_size == 0 then
+    node:check(shapes.equal(value.shape, { extent }), "%s axis %d of %s", misfit, axis, shapes.text(x.shape))
+    return node:reshape(value, shapes.with(shapes.filled(#x.shape, 1), axis, extent))
+  end
+  node:check(block_size > 0, "block_size is %d", block_size)
+  local fits = shapes.equal(value.shape, shapes.with(x.shape, axis, (extent - 1) // block_size + 1))
+  node:check(fits, "%s %s in blocks of %d", misfit, shapes.text(x.shape), block_size)
+  local blocks = onnx.tensor.arange("f64", extent, 0.5 / block_size, 1 / block_size):cast("i32")
+  if value.constant then -- the graph would leave a large result for the device to spread
+    return node:constant(value.constant:gather(blocks, axis))
+  end
+  return (node:add("gather", { value, node:constant(blocks) }, { axis = axis }))
+end
+
+---@param node RuleNode
+---@param x Value
+---@param scale Value
+---@param zero Value?
+---@param how QuantizedAxis
+---@return Value scale
+---@return Value? zero both in shapes that broadcast to x's
+local function spread(node, x, scale, zero, how)
+  node:check(IS_FLOAT[scale.dtype], "a scale has %s, and must have f32, f16 or bf16", scale.dtype)
+  return along(node, "the scale", scale, x, how), zero and along(node, "the zero point", zero, x, how)
+end
 
 ---@param node RuleNode
 ---@param x Value
@@ -58,18 +71,24 @@ end
 local function dequantized(node, x, scale, zero, how)
   how = how or {}
   local dtype = how.dtype or scale.dtype
-  node:check(LOWEST[x.dtype] or x.dtype == "i32", "it dequantises 8-bit or 32-bit integers, not %s", x.dtype)
-  node:check(not zero or zero.dtype == x.dtype, "the zero point must have the type of the tensor, %s", x.dtype)
-  local scaling = LOWEST[x.dtype] and not x.constant and scaling_of(scale, zero)
+  node:check(IS_BYTE[x.dtype] or x.dtype == "i32", "it dequantises integers of up to 32 bits, not %s", x.dtype)
+  local has_one_type = not zero or zero.dtype == x.dtype and zero.nibbles == x.nibbles
+  node:check(has_one_type, "a zero point must have the type of its tensor")
+  scale, zero = spread(node, x, scale, zero, how)
+  node:check(IS_FLOAT[dtype], "it dequantises to f32, f16 or bf16, not %s", dtype)
+  local scaling = IS_BYTE[x.dtype] and not x.constant and scaling_of(scale, zero)
   if scaling then
     return (node:add("dequantize", { x }, { scaling = scaling, dtype = dtype }))
   end
-  scale = along(node, scale, x, how.axis or 1, how.block_size)
-  zero = zero and along(node, zero, x, how.axis or 1, how.block_size)
   local y = node:compute(dtype, "f32(x - zero) * scale", { x = x, zero = zero or 0, scale = scale })
-  if y.constant and LOWEST[x.dtype] then
-    local zeros = zero and zero.constant or onnx.tensor.full(x.dtype, {}, 0)
-    y.quantized = { levels = x.constant, scale = scale.constant:expand(x.shape), zero = zeros:expand(x.shape) }
+  local byte_dtype = x.nibbles or x.dtype
+  if y.constant and IS_BYTE[byte_dtype] then
+    y.quantized = {
+      bits = x.nibbles and 4 or 8,
+      levels = x.constant:cast(byte_dtype),
+      scale = scale.constant:expand(x.shape),
+      zero = (zero and zero.constant:cast(byte_dtype) or onnx.tensor.full(byte_dtype, {}, 0)):expand(x.shape),
+    }
   end
   return y
 end
@@ -83,17 +102,15 @@ end
 local function quantized(node, x, scale, zero, how)
   how = how or {}
   local dtype = zero and zero.dtype or how.dtype or "u8"
-  node:check(LOWEST[dtype], "Kiln quantises only to int8 and uint8")
+  node:check(IS_FLOAT[x.dtype] or x.dtype == "i32", "it quantises f32, f16, bf16 or i32, not %s", x.dtype)
+  node:check(IS_BYTE[dtype], "Kiln quantises only to int8 and uint8")
+  node:check(dtype == (how.dtype or dtype), "its output has %s, and the zero point for it %s", how.dtype, dtype)
+  scale, zero = spread(node, x, scale, zero, how)
   local scaling = x.dtype ~= "i32" and not x.constant and scaling_of(scale, zero)
   if scaling then
     return (node:add("quantize", { x }, { scaling = scaling, dtype = dtype }))
   end
-  return node:compute(dtype, "clamp(round(f32(x) / scale) + zero, lowest, lowest + 255)", {
-    x = x,
-    scale = along(node, scale, x, how.axis or 1, how.block_size),
-    zero = zero and along(node, zero, x, how.axis or 1, how.block_size) or 0,
-    lowest = LOWEST[dtype],
-  })
+  return node:compute(dtype, "round(f32(x) / scale) + zero", { x = x, scale = scale, zero = zero or 0 }) -- it saturates
 end
 
 ---@param node RuleNode
@@ -141,6 +158,7 @@ onnx.operator {
 ---@param w_scale Value
 ---@return Value?
 local function dequantized_bias(node, bias, x_scale, w_scale)
+  node:check(not bias or bias.dtype == "i32", "its bias must have int32")
   local arguments = { bias = bias, x_scale = x_scale, w_scale = w_scale }
   return bias and node:compute(x_scale.dtype, "f32(bias) * (x_scale * w_scale)", arguments)
 end
@@ -231,50 +249,86 @@ onnx.operator {
 ---@return Value w
 ---@return Value? zero for each output, unless all are known to be 0
 local function signed_weights(node, w, zero, outputs)
-  node:check(LOWEST[w.dtype] and (not zero or zero.dtype == w.dtype), "its weights and their zero point must be bytes")
-  local shift = 128 + LOWEST[w.dtype]
-  zero = node:compute("i8", "zero - shift", { zero = zero or node:constant(onnx.tensor.full("i8", {}, 0)), shift = shift })
-  node:check(#zero.shape <= 1 or shapes.count(zero.shape) == 1, "Kiln takes a zero point for each output, at most")
-  w = shift == 0 and w or node:compute("i8", "w - shift", { w = w, shift = shift })
+  node:check(IS_BYTE[w.dtype], "its second input has %s, and must have int8 or uint8", w.dtype)
+  zero = zero or node:constant(onnx.tensor.full(w.dtype, {}, 0))
+  local count = shapes.count(zero.shape)
+  local fits = zero.dtype == w.dtype and (count == 1 or shapes.equal(zero.shape, { outputs }))
+  node:check(fits, "Kiln takes one zero point or %d, of the same type, for its second input", outputs)
+  if w.dtype == "u8" then
+    w, zero = node:compute("i8", "w - 128", { w = w }), node:compute("i8", "w - 128", { w = zero })
+  end
   local is_symmetric = zero.constant and zero.constant:uniform() == 0
-  return w, not is_symmetric and node:expand(node:reshape(zero, shapes.count(zero.shape)), { outputs }) or nil
+  return w, not is_symmetric and node:expand(node:reshape(zero, count), { outputs }) or nil
 end
 
 ---@param node RuleNode
 ---@param op "qlinear"|"qconv"|"qmatmul"
----@param inputs Value[] x, w and w_zero, as that primitive numbers them
----@param x_zero Value?
+---@param given { x: Value, x_zero: Value?, w: Value, w_zero: Value? }
 ---@param attrs table
 ---@return Value # of i32
-local function integer_sums(node, op, inputs, x_zero, attrs)
-  local is_single = not x_zero or shapes.count(x_zero.shape) == 1 and x_zero.dtype == inputs[1].dtype
+local function integer_sums(node, op, given, attrs)
+  local x, zero = given.x, given.x_zero
+  node:check(IS_BYTE[x.dtype], "its first input has %s, and must have int8 or uint8", x.dtype)
+  local is_single = not zero or shapes.count(zero.shape) == 1 and zero.dtype == x.dtype
   node:check(is_single, "Kiln takes one zero point, of the same type, for the whole of its first input")
-  attrs.dtype, attrs.x = "i32", { scale = 1.0, zero = x_zero and x_zero.constant and x_zero.constant:at(0) or 0 }
-  inputs[8] = x_zero and not x_zero.constant and x_zero or nil
-  return (node:add(op, inputs, attrs))
+  attrs.dtype, attrs.x = "i32", { scale = 1.0, zero = zero and zero.constant and zero.constant:at(0) or 0 }
+  local on_device = zero and not zero.constant and zero or nil
+  return (node:add(op, { x, given.w, [6] = given.w_zero, [8] = on_device }, attrs))
 end
 
-onnx.operator {
-  "MatMulInteger",
-  inputs = { 2, 4 },
-  build = function(node, a, b, a_zero, b_zero)
-    node:check(#a.shape >= 2 and #b.shape >= 2, "Kiln multiplies integer matrices, and not vectors")
-    local w, w_zero = signed_weights(node, b, b_zero, b.shape[#b.shape])
-    if #b.shape == 2 then
-      return integer_sums(node, "qlinear", { a, node:transpose(w, { 1, 0 }), [6] = w_zero }, a_zero, {})
-    end
-    return integer_sums(node, "qmatmul", { a, w, [6] = w_zero }, a_zero, {})
-  end,
-}
+---@param node RuleNode
+---@param a Value
+---@param b Value
+---@param a_zero Value?
+---@param b_zero Value?
+---@return Value
+local function integer_product(node, a, b, a_zero, b_zero)
+  node:check(#a.shape >= 2 and #b.shape >= 2, "Kiln multiplies integer matrices, and not vectors")
+  local is_layer, w, w_zero = #b.shape == 2, signed_weights(node, b, b_zero, b.shape[#b.shape])
+  local given = { x = a, x_zero = a_zero, w = is_layer and node:transpose(w, { 1, 0 }) or w, w_zero = w_zero }
+  return integer_sums(node, is_layer and "qlinear" or "qmatmul", given, {})
+end
+
+onnx.operator { "MatMulInteger", inputs = { 2, 4 }, build = integer_product }
 
 onnx.operator {
   "ConvInteger",
   inputs = { 2, 4 },
   attributes_of = "Conv",
   build = function(node, x, w, x_zero, zero)
-    local weights, w_zero = signed_weights(node, w, zero, w.shape[1] or 0)
-    local window = node.as("Conv", node:cast(x, "f32"), node:cast(w, "f32")).producer.attrs -- that node is never read
-    return integer_sums(node, "qconv", { x, weights, [6] = w_zero }, x_zero, window)
+    local conv = node.as("Conv", node:cast(x, "f32"), node:cast(w, "f32")).producer -- only its window is used
+    node:check(conv and conv.op == "conv", "its output is empty, or the rule for Conv is not Kiln's own")
+    local weights, w_zero = signed_weights(node, w, zero, w.shape[1])
+    return integer_sums(node, "qconv", { x = x, x_zero = x_zero, w = weights, w_zero = w_zero }, conv.attrs)
+  end,
+}
+
+---ONNX Runtime's optimiser makes these two operators of a MatMulInteger and its neighbours.
+---@param node RuleNode
+---@param a Value
+---@param b Value
+---@param a_scale Value
+---@param b_scale Value
+---@param a_zero Value?
+---@param b_zero Value?
+---@param bias Value?
+---@return Value
+local function scaled_product(node, a, b, a_scale, b_scale, a_zero, b_zero, bias)
+  local sums = node:cast(integer_product(node, a, b, a_zero, b_zero), "f32")
+  node:check(a_scale.dtype == "f32" and b_scale.dtype == "f32", "its scales must have f32")
+  local y = node.as("Mul", sums, node.as("Mul", a_scale, b_scale))
+  return bias and node.as("Add", y, bias) or y
+end
+
+onnx.operator { "MatMulIntegerToFloat", domain = MICROSOFT, inputs = { 4, 7 }, build = scaled_product }
+
+onnx.operator {
+  "DynamicQuantizeMatMul",
+  domain = MICROSOFT,
+  inputs = { 3, 5 },
+  build = function(node, a, b, b_scale, b_zero, bias)
+    local bytes, scale, zero = node:add("dynamic_quantize", { a })
+    return scaled_product(node, bytes, b, scale, b_scale, zero, b_zero, bias)
   end,
 }
 
@@ -289,7 +343,8 @@ onnx.operator {
     local given = node.attributes
     local depth, outputs, bits, block_size = given.K, given.N, given.bits, given.block_size
     node:check(not g_idx, "Kiln does not take g_idx; quantise the model without reordering")
-    node:check(block_size >= 16 and block_size & block_size - 1 == 0, "block_size must be a power of two from 16")
+    local is_power = block_size >= 16 and block_size <= 1 << 30 and block_size & block_size - 1 == 0
+    node:check(is_power, "block_size is %d, and must be a power of two from 16", block_size)
     node:check(depth >= 1 and outputs >= 1 and depth < 1 << 31 and outputs < 1 << 31, "K and N must be at least 1")
     local groups = (depth + block_size - 1) // block_size
     local function matrix(value, what, columns)
@@ -299,6 +354,7 @@ onnx.operator {
       return node:reshape(value, outputs, columns)
     end
     node:check(b.dtype == "u8", "B must have uint8")
+    node:check(not zeros or zeros.dtype == "u8" or IS_FLOAT[zeros.dtype], "zero_points must have uint8 or floats")
     local zero_columns = zeros and zeros.dtype == "u8" and (groups * bits + 7) // 8 or groups
     return node:add("packed_linear", {
       a,

@@ -2,6 +2,7 @@
 local errors = require("errors")
 local folding = require("model.folding")
 local lists = require("lists")
+local nibbles = require("model.reader_tensors").nibbles
 local primitives = require("model.primitives")
 local shapes = require("model.shapes")
 
@@ -12,11 +13,13 @@ local shapes = require("model.shapes")
 ---@field shape integer[] of rank 0 for a scalar
 ---@field constant Tensor?
 ---@field producer GraphNode? neither an input of the graph nor a constant has one
+---@field nibbles "i8"|"u8"|nil for a constant of int4 or of uint4, which is held as i32
 ---@field quantized QuantizedConstant? what a constant was dequantised from
 
 ---constant = (levels - zero) * scale. The three have one shape.
 ---@class QuantizedConstant
----@field levels Tensor
+---@field bits integer 4 or 8
+---@field levels Tensor of i8 or u8
 ---@field scale Tensor
 ---@field zero Tensor
 
@@ -105,7 +108,7 @@ end
 ---@param tensor Tensor
 ---@return Value
 function Graph.constant(_, tensor)
-  return { dtype = tensor.dtype, shape = tensor.shape, constant = tensor }
+  return { dtype = tensor.dtype, shape = tensor.shape, constant = tensor, nibbles = nibbles[tensor] }
 end
 
 ---@param node GraphNode
@@ -150,6 +153,7 @@ local function moved_levels(node)
   local before = (node.op == "transpose" or node.op == "reshape") and node.inputs[1].quantized
   local move = folding[node.op]
   return before and {
+    bits = before.bits,
     levels = move(node.attrs, before.levels),
     scale = move(node.attrs, before.scale),
     zero = move(node.attrs, before.zero),

@@ -263,6 +263,12 @@ end
 ---@field scale number
 ---@field zero integer
 
+---@param shape integer[]
+---@return Value # which stands in for integers where a float primitive checks the shapes
+local function floats_of(shape)
+  return { dtype = "f32", shape = shape }
+end
+
 ---These two have attrs.scaling, and give attrs.dtype.
 function primitives.quantize(check, attrs, x)
   check_floats(check, x)
@@ -285,8 +291,8 @@ end
 ---kiln_quantization describes them all.
 for _, op in ipairs({ "conv", "linear", "matmul" }) do
   primitives["q" .. op] = function(check, attrs, x, w, bias, residual)
-    check(IS_BYTE[x.dtype] and w.dtype == "i8", "it takes 8-bit integers, not %s", x.dtype)
-    local y = primitives[op](check, attrs, { dtype = "f32", shape = x.shape }, { dtype = "f32", shape = w.shape }, bias, residual)
+    check(IS_BYTE[x.dtype] and w.dtype == "i8", "it takes bytes and signed weights, not %s and %s", x.dtype, w.dtype)
+    local y = primitives[op](check, attrs, floats_of(x.shape), floats_of(w.shape), bias, residual)
     return { dtype = attrs.dtype, shape = y.shape }
   end
 end
@@ -295,7 +301,7 @@ end
 ---residual come the scales and the zero points; packed_weights.lua describes them.
 function primitives.packed_linear(check, attrs, x, levels, bias, residual, scales)
   check_floats(check, scales)
-  return primitives.linear(check, attrs, x, { dtype = "f32", shape = { levels.shape[1], attrs.depth } }, bias, residual)
+  return primitives.linear(check, attrs, x, floats_of({ levels.shape[1], attrs.depth }), bias, residual)
 end
 
 -- ---- Along axes ----

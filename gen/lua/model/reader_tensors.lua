@@ -1,6 +1,10 @@
 -- ONNX's element types, and its TensorProto as a Tensor.
 local tensors = {}
 
+---The tensors that were int4 or uint4 in the file, each with the byte type of its sign.
+---@type table<Tensor, "i8"|"u8">
+tensors.nibbles = setmetatable({}, { __mode = "k" })
+
 local MAX_RANK = 16
 local MAX_ELEMENTS = 1 << 40
 local EXTERNAL = 1 -- a value of TensorProto.data_location
@@ -11,6 +15,7 @@ local EXTERNAL = 1 -- a value of TensorProto.data_location
 ---@field bytes integer? of an element in raw data
 ---@field list string? the field of TensorProto that holds the elements if raw_data does not
 ---@field is_signed boolean? for an integer that gets wider
+---@field nibbles "i8"|"u8"|nil two elements share a byte, lowest bits first; this is the byte type of their sign
 ---@field is_widened boolean? Kiln has no such type, so a constant gets a wider one and an input or output is refused
 
 ---By their numbers in TensorProto.DataType.
@@ -36,8 +41,8 @@ local TYPES = {
   { name = "float8e4m3fnuz" },
   { name = "float8e5m2" },
   { name = "float8e5m2fnuz" },
-  { name = "uint4" },
-  { name = "int4" },
+  { name = "uint4", dtype = "i32", bytes = 1, list = "int32_data", is_widened = true, nibbles = "u8" },
+  { name = "int4", dtype = "i32", bytes = 1, list = "int32_data", is_widened = true, nibbles = "i8" },
   { name = "float4e2m1" },
   { name = "float8e8m0" },
   { name = "uint2" },
@@ -129,6 +134,21 @@ local function within_limits(make, ...)
   return is_made and result or nil, not is_made and ("cannot be read: %s"):format(result) or nil
 end
 
+---@param bytes Tensor of one axis
+---@param element OnnxElementType
+---@param count integer
+---@param shape integer[]
+---@return Tensor
+local function unpacked_nibbles(bytes, element, count, shape)
+  local apply, places = host.tensor.apply, host.tensor.new("i32", { 2 }, { 1, 16 })
+  local offset = element.nibbles == "i8" and 8 or 0
+  local shifted = apply("div", "u8", bytes:reshape({ bytes.count, 1 }), places):reshape({ 2 * bytes.count })
+  local unsigned = apply("mod", "u8", apply("add", "u8", shifted:slice({ 0 }, { 1 }, { count }), offset), 16)
+  local tensor = apply("sub", "i32", unsigned, offset):reshape(shape)
+  tensors.nibbles[tensor] = element.nibbles
+  return tensor
+end
+
 ---@param proto table a TensorProto
 ---@param external ExternalFiles
 ---@return Tensor?
@@ -145,9 +165,10 @@ function tensors.read(proto, external)
     return within_limits(host.tensor.full, element.dtype, shape, 0)
   end
 
+  local stored = element.nibbles and (count + 1) // 2 or count
   local span, offset, width = proto.raw_data, 0, element.bytes --[[@as integer]]
   if proto.data_location == EXTERNAL then
-    local file, place, is_about_file = external_data(proto, count * width, external)
+    local file, place, is_about_file = external_data(proto, stored * width, external)
     if not file then
       return nil, tostring(place), is_about_file
     end
@@ -157,12 +178,17 @@ function tensors.read(proto, external)
       span, width = proto[element.list], BYTES_IN_LIST[element.list]
     end
     local found = span and #span or 0
-    if found ~= count * width then
+    if found ~= stored * width then
       local mismatch = "holds %d elements, but its shape [%s] needs %d"
-      return nil, mismatch:format(found // width, table.concat(shape, ", "), count)
+      return nil, mismatch:format(found // width * (element.nibbles and 2 or 1), table.concat(shape, ", "), count)
     end
   end
 
+  if element.nibbles then
+    return within_limits(function()
+      return unpacked_nibbles(host.onnx.tensor(span, offset, width, false, "u8", { stored }), element, count, shape)
+    end)
+  end
   local tensor, refusal = within_limits(host.onnx.tensor, span, offset, width, element.is_signed, element.dtype, shape)
   if tensor and element.name == "uint64" and tensor:range() < 0 then
     return nil, "holds a uint64 that is too large for an int64"

@@ -1,16 +1,19 @@
 -- Says, for a model that has anything quantised, how each of its products runs.
 local lists = require("lists")
+local quantization = require("model.quantization")
 local words = require("words")
 
 local products = {}
 
 local IS_PRODUCT = {}
 for op in ([[Conv ConvTranspose Gemm MatMul Einsum Attention LSTM GRU RNN
-  QLinearConv QLinearMatMul QGemm ConvInteger MatMulInteger MatMulNBits]]):gmatch("%S+") do
+  QLinearConv QLinearMatMul QGemm ConvInteger MatMulInteger MatMulNBits
+  MatMulIntegerToFloat DynamicQuantizeMatMul MultiHeadAttention]]):gmatch("%S+") do
   IS_PRODUCT[op] = true
 end
-local IS_INTEGER = { qlinear = true, qconv = true, qmatmul = true }
-local IS_FLOAT = { linear = true, conv = true, matmul = true, separable = true, conv_transpose = true, attention = true }
+local IS_FLOAT = {
+  linear = true, conv = true, matmul = true, separable = true, conv_transpose = true, attention = true,
+}
 local ON_TENSOR_CORES = "on integer tensor cores"
 
 ---@param step PlanStep
@@ -27,14 +30,14 @@ end
 ---@return string? verdict
 ---@return boolean? is_about_quantization
 local function verdict_on(step, origin)
-  if IS_INTEGER[step.operation] then
+  if quantization.IS_INTEGER_LAYER[step.operation] then
     local groups = field_of(step, "groups")
     local is_depthwise = groups and groups == field_of(step, "in_channels")
     return is_depthwise and "in integers, without tensor cores, since it is depthwise" or ON_TENSOR_CORES, true
   elseif step.operation == "packed_linear" then
     return ("with %d-bit weights, multiplied in 16-bit floats"):format(field_of(step, "w.bits")), true
   elseif IS_FLOAT[step.operation] then
-    return "in floats, since " .. (origin.why_float or "nothing of it is quantised"), origin.why_float ~= nil
+    return "in floats, since " .. (origin.why_float or "neither factor is quantised"), origin.why_float ~= nil
   end
 end
 

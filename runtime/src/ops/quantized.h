@@ -98,7 +98,7 @@ static inline bool kiln_set_quantization(kiln_call *call, kiln_quantization_args
 }
 
 /* From a descriptor that has x, bias, residual, y, activation and quantization. */
-#define KILN_REQUANTIZING_OF(desc)                                                                               \
+#define KILN_REQUANTIZING_OF(desc)                                                                                    \
     ((kiln_requantizing){&(desc)->quantization, (desc)->x.dtype, (desc)->y.dtype, kiln_is_present(&(desc)->residual), \
                          kiln_is_present(&(desc)->bias) || (desc)->activation != KILN_NO_ACTIVATION})
 

@@ -138,8 +138,8 @@ static int load(struct baked *baked, const char *name, int failure)
 
 static int load_compiled(struct baked *baked, const struct request *request, const struct recipe *recipe)
 {
-    if (recipe->precision || recipe->keeps_tensors || recipe->keeps_variants || request->optimise || request->weights || request->model ||
-        request->options.shape_count)
+    if (recipe->precision || recipe->keeps_tensors || recipe->keeps_variants || request->optimise || request->weights ||
+        request->model || request->options.shape_count)
         return complain(EXIT_BAD_INPUT, "%s is baked already, and this needs the ONNX file", request->source);
     char path[PATH_MAX], name[NAME_MAX + 1];
     const char *slash = strrchr(request->source, '/'), *file = slash ? slash + 1 : request->source;

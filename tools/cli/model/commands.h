@@ -9,7 +9,7 @@ struct request {
     struct options options; /* with `kernels` set to the scratch folder */
     const char *source;     /* an ONNX file, a manifest, or a model that is compiled already */
     const char *inputs_path;
-    safetensors inputs;                                            /* empty if there is no such file */
+    safetensors inputs;                                                      /* empty if there is no such file */
     const char *precision, *weights, *optimise, *model, *shapes, *tolerance; /* the KEY=VALUE words; NULL if absent */
     kiln_device device;
     const char *scratch; /* a folder that lasts as long as the command */

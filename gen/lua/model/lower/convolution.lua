@@ -23,7 +23,8 @@ return function(lowering, node, x, w, dtype)
     x, w, attrs = first_layer.aligned(lowering, node, x, w, dtype)
   end
   local order = View.channels_last(rank)
-  local layout = is_pointwise and lines.rows(x, 2) or { order = order, row_axes = 1 } -- one tap takes pixels in any order
+  local pixels = { order = order, row_axes = 1 }
+  local layout = is_pointwise and lines.rows(x, 2) or pixels -- one tap does not care how the pixels are ordered
 
   local call = Call.new(lowering, node.op, {
     { "batch", x.shape[1] },

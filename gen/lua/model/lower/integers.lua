@@ -2,10 +2,11 @@
 local Call = require("model.lower.call")
 local Precision = require("model.lower.precision")
 local View = require("model.lower.view")
-local enums = require("model.lower.enums")
-local start_convolution = require("model.lower.convolution")
+local finish_with_epilogue = require("model.lower.epilogue")
 local lines = require("model.lower.lines")
+local quantization = require("model.quantization")
 local shapes = require("model.shapes")
+local start_convolution = require("model.lower.convolution")
 
 ---@type table<string, Lowerer>
 local integers = {}
@@ -21,20 +22,24 @@ local function result_dtype(lowering, node)
   return lowering.precision:must_be_wide(value) and "f32" or lowering.precision:of_layer(node)
 end
 
----@param w View
----@return View? # the sum of each output's weights, if they are constants
-local function sums_of(w)
-  local tensor = w:is_constant() and w.shape[1] == w.buffer.tensor.shape[1] and w.buffer.tensor
-  local rows = tensor and tensor:reshape({ w.shape[1], tensor.count // w.shape[1] })
-  return rows and View.of_constant(rows:cast("i32"):reduce("sum", { 1 }):reshape({ w.shape[1] })) or nil
+---@param node GraphNode
+---@return View? # the sum of each output's weights, if they are constants and spare the kernel from finding them
+local function weight_sums(node)
+  local w, has_x_zero = node.inputs[2].constant, node.attrs.x.zero ~= 0 or node.inputs[quantization.DEVICE_X_ZERO]
+  local is_depthwise = w and node.op == "qconv" and node.attrs.groups > 1 and w.shape[2] == 1
+  if not (w and has_x_zero) or node.inputs[quantization.W_ZERO] or is_depthwise or node.op == "qmatmul" then
+    return nil
+  end
+  local outputs = w.shape[1] -- padding a first layer adds only zeros to w, so its sums stay right
+  local rows = w:reshape({ outputs, w.count // outputs })
+  return View.of_constant(rows:cast("i32"):reduce("sum", { 1 }):reshape({ outputs }))
 end
 
 ---Sets the members of `quantization`.
 ---@param lowering Lowering
 ---@param call Call
 ---@param node GraphNode
----@param w View? whose sums make the layer faster
-local function set_quantization(lowering, call, node, w)
+local function set_quantization(lowering, call, node)
   for _, name in ipairs({ "x", "inner", "residual", "y" }) do
     local scaling = node.attrs[name]
     call:set(("quantization.%s.scale"):format(name), scaling and scaling.scale or nil)
@@ -44,28 +49,11 @@ local function set_quantization(lowering, call, node, w)
     local view = node.inputs[input] and lowering:view_of(node.inputs[input])
     call:read("quantization." .. member, view and view:reshaped({ view:count() }) or nil, nil, dtype)
   end
-  read("w_scale", 5, "f32")
-  read("w_zero", 6, "i8")
-  read("device_x_scale", 7, "f32")
-  read("device_x_zero", 8, node.inputs[1].dtype)
-  local needs_sums = w and (node.attrs.x.zero ~= 0 or node.inputs[8]) and not node.inputs[6]
-  call:read("quantization.w_sums", needs_sums and sums_of(assert(w)) or nil, nil, "i32")
-end
-
----@param lowering Lowering
----@param call Call
----@param node GraphNode
----@param tensors { bias: View?, residual: View? }
----@param layout RowLayout of y
----@return View y
-local function finish_with_epilogue(lowering, call, node, tensors, layout)
-  local dtype = result_dtype(lowering, node)
-  call:set("activation", enums.activation(node.attrs.activation))
-  call:set("slope", node.attrs.slope)
-  call:set("residual_after", tensors.residual and node.attrs.residual_after or nil)
-  call:read("bias", tensors.bias, nil, "f32")
-  call:read("residual", tensors.residual, layout, dtype)
-  return call:finish(node.outputs[1], layout, dtype)
+  read("w_scale", quantization.W_SCALE, "f32")
+  read("w_zero", quantization.W_ZERO, "i8")
+  read("device_x_scale", quantization.DEVICE_X_SCALE, "f32")
+  read("device_x_zero", quantization.DEVICE_X_ZERO, node.inputs[1].dtype)
+  call:read("quantization.w_sums", weight_sums(node), nil, "i32")
 end
 
 function integers.qlinear(lowering, node, x, w, bias, residual)
@@ -77,24 +65,30 @@ function integers.qlinear(lowering, node, x, w, bias, residual)
   })
   call:read("x", x, layout, x.dtype)
   call:read("w", w, lines.rows(w, 2), "i8")
-  set_quantization(lowering, call, node, w)
-  return finish_with_epilogue(lowering, call, node, { bias = bias, residual = residual }, layout)
+  set_quantization(lowering, call, node)
+  local tensors = { bias = bias, residual = residual, bias_dtype = "f32" }
+  return finish_with_epilogue(call, node, tensors, layout, result_dtype(lowering, node))
 end
 
 function integers.qconv(lowering, node, x, w, bias, residual)
-  local is_depthwise = node.attrs.groups > 1 and w.shape[2] == 1
   local call, layout = start_convolution(lowering, node, x, w, x.dtype)
-  set_quantization(lowering, call, node, not is_depthwise and w or nil) -- padding a first layer adds only zeros to w
-  return finish_with_epilogue(lowering, call, node, { bias = bias, residual = residual }, layout)
+  set_quantization(lowering, call, node)
+  local tensors = { bias = bias, residual = residual, bias_dtype = "f32" }
+  return finish_with_epilogue(call, node, tensors, layout, result_dtype(lowering, node))
 end
 
 ---b is brought to [n][k], which is much the faster.
 function integers.qmatmul(lowering, node, a, b)
   local value = node.outputs[1]
   local rank = #value.shape
-  local batch, m, n, k = shapes.part(value.shape, 0, rank - 2), value.shape[rank - 1], value.shape[rank], a.shape[#a.shape]
-  local rows, swapped = { order = View.file_order(rank), row_axes = 1 }, shapes.joined(View.file_order(rank - 2), rank, rank - 1)
-  b = node.attrs.trans_b and b:expanded(shapes.joined(batch, n, k)) or b:expanded(shapes.joined(batch, k, n)):transposed(swapped)
+  local batch = shapes.part(value.shape, 0, rank - 2)
+  local m, n, k = value.shape[rank - 1], value.shape[rank], a.shape[#a.shape]
+  local rows = { order = View.file_order(rank), row_axes = 1 }
+  if node.attrs.trans_b then
+    b = b:expanded(shapes.joined(batch, n, k))
+  else
+    b = b:expanded(shapes.joined(batch, k, n)):transposed(shapes.joined(View.file_order(rank - 2), rank, rank - 1))
+  end
   local call = Call.new(lowering, "qmatmul", {
     { "batch", shapes.count(batch) },
     { "m", m },
@@ -111,9 +105,14 @@ end
 function integers.dynamic_quantize(lowering, node, x)
   local layout, single = { order = x:order(), row_axes = math.min(#x.shape, 1) }, View.packed_layout({})
   local columns = x.shape[layout.order[#x.shape]] or 1
-  local call = Call.new(lowering, "quantize", { { "rows", x:count() // columns }, { "columns", columns }, { "dynamic", true } })
+  local call = Call.new(lowering, "quantize", {
+    { "rows", x:count() // columns },
+    { "columns", columns },
+    { "dynamic", true },
+  })
   call:read("x", x, layout, lowering.precision:of_streaming(node, x))
-  local scale, zero = call:write("scale", node.outputs[2], single, "f32"), call:write("zero", node.outputs[3], single, "u8")
+  local scale = call:write("scale", node.outputs[2], single, "f32")
+  local zero = call:write("zero", node.outputs[3], single, "u8")
   return call:finish(node.outputs[1], layout, "u8"), scale, zero
 end
 

@@ -2,6 +2,7 @@
 local Call = require("model.lower.call")
 local View = require("model.lower.view")
 local enums = require("model.lower.enums")
+local finish_with_epilogue = require("model.lower.epilogue")
 local lines = require("model.lower.lines")
 local packed_weights = require("model.packed_weights")
 local packing = require("model.lower.packing")
@@ -35,25 +36,9 @@ local function result_dtype(lowering, node, residual)
   return is_wide and "f32" or lowering.precision:of_layer(node)
 end
 
----@param call Call
----@param node GraphNode
----@param tensors { bias: View?, residual: View? }
----@param layout RowLayout of y
----@param dtype string of y
----@return View y
-local function finish_with_epilogue(call, node, tensors, layout, dtype)
-  call:set("activation", enums.activation(node.attrs.activation))
-  call:set("slope", node.attrs.slope)
-  call:set("residual_after", tensors.residual and node.attrs.residual_after or nil)
-  call:read("bias", tensors.bias, nil, dtype)
-  call:read("residual", tensors.residual, layout, dtype)
-  return call:finish(node.outputs[1], layout, dtype)
-end
-
 function layers.linear(lowering, node, x, w, bias, residual)
   local dtype, layout, depth = lowering.precision:of_layer(node), lines.rows(x, #x.shape), x.shape[#x.shape]
-  local packed = node.op == "packed_linear" and packed_weights.of_node(node)
-    or packing.is_asked_of(lowering, node) and packing.of_floats(lowering, node.inputs[2].constant)
+  local packed = packing.of_layer(lowering, node)
   local call = Call.new(lowering, packed and "packed_linear" or "linear", {
     { "batch", x:count() // depth },
     { "in_features", depth },
@@ -63,6 +48,7 @@ function layers.linear(lowering, node, x, w, bias, residual)
   if packed then
     packing.read(call, packed, dtype)
   else
+    w = node.op == "packed_linear" and View.of_constant(packed_weights.floats(node)) or w
     call:read("w", w, lines.rows(w, 2), dtype)
   end
   local y_dtype = result_dtype(lowering, node, residual)

@@ -3,6 +3,7 @@
 -- An elementwise kernel reads and writes any dtype, and most others have one. So a value stays in f32 where its readers
 -- gain by that, and no cast has to be launched for it. Angles and what becomes an integer stay in f32 even so.
 local lists = require("lists")
+local quantization = require("model.quantization")
 local terms = require("model.passes.terms")
 
 ---@class PrecisionPolicy
@@ -17,7 +18,7 @@ Precision.__index = Precision
 
 Precision.IS_FLOAT = { f32 = true, f16 = true, bf16 = true, f64 = true }
 Precision.F16_MAX = 65504.0
-local F16_LEAST_NORMAL = 2.0 ^ -14
+Precision.F16_LEAST_NORMAL = 2.0 ^ -14
 local F16_WHOLE_NUMBERS = 2048 -- it holds each up to here
 local MAX_EXACT_DEPTH = 4 -- of a product that may give angles, as positions times frequencies does
 
@@ -90,7 +91,7 @@ end
 local function has_tiny_number(node)
   for _, part in ipairs(terms.parts(terms.of(node))) do
     local number = part.number or part.constant and part.constant.count == 1 and part.constant:at(0)
-    if number and number ~= 0 and math.abs(number) < F16_LEAST_NORMAL then
+    if number and number ~= 0 and math.abs(number) < Precision.F16_LEAST_NORMAL then
       return true
     end
   end
@@ -172,12 +173,17 @@ function Precision.new(graph, options)
     demands[output.value] = is_wide_output[output.value] and WIDE or EITHER
   end
   for index = #graph.nodes, 1, -1 do
-    local demand, is_exact = self:demand_of(graph.nodes[index]), self:reads_exactly(graph.nodes[index])
-    for _, input in ipairs(graph.nodes[index].inputs) do
+    local node = graph.nodes[index]
+    local demand, is_exact = self:demand_of(node), self:reads_exactly(node)
+    for _, input in ipairs(node.inputs) do
       self.exact[input] = self.exact[input] or is_exact
       if demand == NARROW or not is_wide_output[input] then -- an output needs its cast, whoever else can do without
         demands[input] = math.min(demands[input] or demand, demand)
       end
+    end
+    local x_scale = quantization.IS_INTEGER_LAYER[node.op] and node.inputs[quantization.DEVICE_X_SCALE]
+    if x_scale then
+      self.exact[x_scale] = true
     end
   end
   for _, node in ipairs(graph.nodes) do
@@ -270,7 +276,8 @@ function Precision:of_constant(constant, node, views, result)
   end
   local least, most = constant:range()
   local largest = math.max(-(least or 0), most or 0)
-  return largest <= Precision.F16_MAX and (largest == 0 or largest >= F16_LEAST_NORMAL * 2 ^ 10) and result or "f32"
+  local keeps_its_digits = largest == 0 or largest >= Precision.F16_LEAST_NORMAL * 2 ^ 10
+  return largest <= Precision.F16_MAX and keeps_its_digits and result or "f32"
 end
 
 return Precision

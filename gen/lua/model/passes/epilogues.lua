@@ -3,11 +3,6 @@ local layers = require("model.passes.layers")
 local shapes = require("model.shapes")
 local terms = require("model.passes.terms")
 
-local IS_ACTIVATION = {
-  relu = true, relu6 = true, leaky_relu = true, sigmoid = true, tanh = true, silu = true,
-  gelu = true, gelu_tanh = true, hardsigmoid = true, hardswish = true,
-}
-
 ---@param node GraphNode?
 ---@return Value? a
 ---@return Value? b both of the shape and the dtype of their sum, which is all that the node computes
@@ -42,7 +37,7 @@ end
 ---@type RewriteRule
 local function activation(edit, y, node)
   local name = node.attrs.result.call
-  if not IS_ACTIVATION[name] then
+  if not layers.IS_ACTIVATION[name] then
     return nil
   end
   local x, slope = table.unpack(terms.of(node).arguments)

@@ -1,30 +1,16 @@
 -- Turns each product whose factors are both dequantised into an integer layer, which so far writes floats.
--- Where it cannot, it leaves the reason with the ONNX node, for the report.
+-- A linear layer of which only the weights are dequantised keeps them packed.
 local Rewriter = require("model.passes.rewriter")
-local lists = require("lists")
 local packed_weights = require("model.packed_weights")
+local quantization = require("model.quantization")
 local shapes = require("model.shapes")
 local terms = require("model.passes.terms")
 
 local apply = host.tensor.apply
+local dequantization_of, leave_in_floats = quantization.dequantization_of, quantization.leave_in_floats
+local W_SCALE, W_ZERO, DEVICE_X_SCALE = quantization.W_SCALE, quantization.W_ZERO, quantization.DEVICE_X_SCALE
 
-local GROUP_MULTIPLE, LARGEST_F16 = 32, 65504
-local IS_QUANTIZED = { quantize = true, dequantize = true, qlinear = true, qconv = true, qmatmul = true }
-IS_QUANTIZED.packed_linear = true
-
----@param node GraphNode
----@param why string
----@return nil
-local function leave_in_floats(node, why)
-  node.origins[1].why_float = why
-  return nil
-end
-
----@param value Value
----@return GraphNode?
-local function dequantization_of(value)
-  return value.producer and value.producer.op == "dequantize" and value.producer or nil
-end
+local SIGN_OFFSET = 128 -- an unsigned byte less this is a signed one
 
 ---@param tensor Tensor
 ---@return Tensor? # an element for each index of axis 0, if the tensor varies along no other
@@ -35,39 +21,50 @@ local function per_output(tensor)
 end
 
 ---@param tensor Tensor of bytes
----@return Tensor # unsigned ones less 128
+---@return Tensor # of i8
 local function signed(tensor)
-  return tensor.dtype == "u8" and apply("sub", "i8", tensor, 128) or tensor
+  return tensor.dtype == "u8" and apply("sub", "i8", tensor, SIGN_OFFSET) or tensor
 end
 
 ---@param graph Graph
----@param zeros Tensor of i8
+---@param zeros Tensor
 ---@return Value|false
 local function unless_all_zero(graph, zeros)
   return zeros:uniform() ~= 0 and graph:constant(zeros)
 end
 
----@param edit Rewriter
----@param y Value
----@param node GraphNode a convolution or a linear layer
----@return Value?
+---@type RewriteRule
+local function with_packed_weights(edit, _, node)
+  local w = node.inputs[2].quantized
+  local packed = w and not dequantization_of(node.inputs[1]) and packed_weights.of_quantized(w)
+  if not packed then
+    return nil
+  end
+  local graph = edit.graph
+  local inputs = { node.inputs[1], graph:constant(packed.levels), node.inputs[3] or false, false }
+  inputs[W_SCALE], inputs[W_ZERO] = graph:constant(packed.scales), packed.zeros and graph:constant(packed.zeros)
+  return edit:add("packed_linear", inputs, packed.attrs)
+end
+
+---For a convolution or a linear layer.
+---@type RewriteRule
 local function with_constant_weights(edit, y, node)
   local x, w = dequantization_of(node.inputs[1]), node.inputs[2].quantized
   if not x then
-    return leave_in_floats(node, "its input is not quantised with one constant scale")
+    return w and leave_in_floats(node, "its input is not quantised with one constant scale")
   elseif not w then
     return leave_in_floats(node, "its weights are not quantised constants")
   end
   local scales, zeros = per_output(w.scale), per_output(w.zero)
   if not (scales and zeros) then
-    return leave_in_floats(node, "its weights have more than one scale or zero point for each output")
+    return leave_in_floats(node, "its weights have more than one scale or zero point for an output")
   end
   local graph, attrs = edit.graph, { x = x.attrs.scaling, dtype = y.dtype }
   for name, value in pairs(node.attrs) do
     attrs[name] = value
   end
   local inputs = { x.inputs[1], graph:constant(signed(w.levels)), node.inputs[3] or false, false }
-  inputs[5], inputs[6] = graph:constant(scales:cast("f32")), unless_all_zero(graph, signed(zeros))
+  inputs[W_SCALE], inputs[W_ZERO] = graph:constant(scales:cast("f32")), unless_all_zero(graph, signed(zeros))
   return edit:add("q" .. node.op, inputs, attrs)
 end
 
@@ -75,34 +72,38 @@ end
 local function of_two_tensors(edit, y, node)
   local a, b = dequantization_of(node.inputs[1]), dequantization_of(node.inputs[2])
   if not (a and b) then
-    return leave_in_floats(node, "its factors are not both quantised at run time with one constant scale each")
+    local has_one = a or b or node.inputs[1].quantized or node.inputs[2].quantized
+    return has_one and leave_in_floats(node, "its factors are not both quantised at run time, with one scale each")
   end
   local w, scaling, columns = b.inputs[1], b.attrs.scaling, { y.shape[#y.shape] }
-  local shift = w.dtype == "u8" and 128 or 0
-  return edit:add("qmatmul", {
-    a.inputs[1],
-    shift == 0 and w or edit:compute("i8", "w - 128", { w = w }),
-    false,
-    false,
-    edit.graph:constant(host.tensor.full("f32", columns, scaling.scale * node.attrs.alpha)),
-    unless_all_zero(edit.graph, host.tensor.full("i8", columns, scaling.zero - shift)),
-  }, { x = a.attrs.scaling, dtype = y.dtype, trans_b = node.attrs.trans_b })
+  local offset = w.dtype == "u8" and SIGN_OFFSET or 0
+  w = offset == 0 and w or edit:compute("i8", "w - offset", { w = w, offset = offset })
+  local inputs = { a.inputs[1], w, false, false }
+  inputs[W_SCALE] = edit.graph:constant(host.tensor.full("f32", columns, scaling.scale * node.attrs.alpha))
+  inputs[W_ZERO] = unless_all_zero(edit.graph, host.tensor.full("i8", columns, scaling.zero - offset))
+  return edit:add("qmatmul", inputs, { x = a.attrs.scaling, dtype = y.dtype, trans_b = node.attrs.trans_b })
 end
 
----@param factor Term
+---@type RewriteRule
+local function transposed_convolution(_, _, node)
+  local is_quantized = dequantization_of(node.inputs[1]) or node.inputs[2].quantized
+  return is_quantized and leave_in_floats(node, "Kiln has no transposed convolution of integers")
+end
+
+---@param factors Term[] by which the sums of an integer layer are multiplied
 ---@param layer GraphNode
----@return Tensor? constant its part that is known, for each output
----@return Value? single its part that is one number on the device
-local function split_factor(factor, layer)
-  local y, product = layer.outputs[1], factor.producer and factor.producer.op == "elementwise" and terms.of(factor.producer)
-  local axis = layer.op == "qconv" and 1 or #y.shape - 1
-  local each_output = shapes.with(shapes.filled(#y.shape, 1), axis, y.shape[axis + 1])
+---@return Tensor? constant their part that is known, for each output; nil if the layer cannot take them
+---@return Value? single their part that is one number on the device
+local function split_factors(factors, layer)
+  local shape = layer.outputs[1].shape
+  local axis = layer.op == "qconv" and 1 or #shape - 1
+  local each_output = shapes.with(shapes.filled(#shape, 1), axis, shape[axis + 1])
   local constant, single = host.tensor.full("f32", each_output, 1), nil
-  for _, part in ipairs(product and product.call == "mul" and product.arguments or { factor }) do
-    if part.number or part.constant and shapes.broadcasts_to(part.shape, each_output) then
-      constant = apply("mul", "f32", constant, part.number or part.constant)
-    elseif part.dtype == "f32" and shapes.count(part.shape) == 1 and not single then
-      single = part
+  for _, factor in ipairs(factors) do
+    if factor.number or factor.constant and shapes.broadcasts_to(factor.shape, each_output) then
+      constant = apply("mul", "f32", constant, factor.number or factor.constant)
+    elseif factor.dtype == "f32" and shapes.count(factor.shape) == 1 and not single then
+      single = factor
     else
       return nil
     end
@@ -110,73 +111,47 @@ local function split_factor(factor, layer)
   return constant:reshape({ constant.count }), single
 end
 
----MatMulInteger and ConvInteger are followed by a cast, and a multiplication by the two scales.
----@type RewriteRule
-local function scaled_sums(edit, y, node)
-  local product = terms.of(node)
-  for index, sums in ipairs(product.call == "mul" and product.arguments or {}) do
-    local cast = sums.shape and edit:private_producer(sums)
-    local is_cast = cast and cast.op == "elementwise" and terms.IS_FLOAT[cast.attrs.result.call]
-      and cast.attrs.result.arguments[1].input == 1
-    local layer = is_cast and edit:private_producer(assert(cast).inputs[1])
-    if layer and IS_QUANTIZED[layer.op] and layer.attrs.dtype == "i32" and shapes.equal(sums.shape, y.shape) then
-      local constant, single = split_factor(product.arguments[3 - index], layer)
-      return constant and edit:copy(layer, { [5] = edit.graph:constant(constant), [7] = single }, { dtype = y.dtype })
-    end
-  end
+---@param node GraphNode?
+---@param call string
+---@return Term[] # its arguments if it computes that function, and else none
+local function arguments_of(node, call)
+  return node and node.op == "elementwise" and node.attrs.result.call == call and terms.of(node).arguments or {}
 end
 
----@param node GraphNode a packed_linear
----@param options PassOptions
----@return string? # why kiln_packed_linear cannot run it
-local function why_not_packed(node, options)
-  local attrs, zeros = node.attrs, node.inputs[6]
-  local least, most, all_finite = node.inputs[5].constant:range()
-  if options.precision == "f32" or (options.keep_f32 or {})[node.origins[1].name] then
-    return "it is computed in f32, and packed weights need f16 or bf16"
-  elseif attrs.bits < 4 or attrs.group_size % GROUP_MULTIPLE ~= 0 then
-    return ("its weights have %d bits in blocks of %d, and Kiln packs 4 or 8 in 32 or more"):format(attrs.bits, attrs.group_size)
-  elseif zeros and zeros.dtype ~= "u8" then
-    return "its zero points are floats"
-  elseif not all_finite or math.max(-least, most) * (1 << attrs.bits) > LARGEST_F16 then
-    return "its weights may pass the range of f16"
+---@param edit Rewriter
+---@param term Term
+---@return GraphNode? # the integer layer whose sums it is, cast to f32
+local function layer_behind_cast(edit, term)
+  local sums = arguments_of(edit:private_producer(term), "f32")[1]
+  local layer = sums and sums.dtype == "i32" and edit:private_producer(sums)
+  return layer and quantization.IS_INTEGER_LAYER[layer.op] and layer or nil
+end
+
+---MatMulInteger and ConvInteger are followed by a cast, and a multiplication by the product of the two scales.
+---@type RewriteRule
+local function scaled_sums(edit, y, node)
+  local pair = arguments_of(node, "mul")
+  for index, sums in ipairs(pair) do
+    local layer, factor = layer_behind_cast(edit, sums), pair[3 - index]
+    if layer and shapes.equal(sums.shape, y.shape) then
+      local scales = arguments_of(factor.producer, "mul")
+      local constant, single = split_factors(scales, layer)
+      if #scales == 0 or not constant then
+        constant, single = split_factors({ factor }, layer)
+      end
+      local inputs = constant and { [W_SCALE] = edit.graph:constant(constant), [DEVICE_X_SCALE] = single }
+      return inputs and edit:copy(layer, inputs, { dtype = y.dtype })
+    end
   end
 end
 
 ---@param graph Graph
----@param options PassOptions
-return function(graph, options)
-  if #lists.filter(graph.nodes, function(node)
-    return IS_QUANTIZED[node.op] or node.inputs[2] and node.inputs[2].quantized
-  end) == 0 then
-    return
-  end
-
-  ---@type RewriteRule
-  local function unpacked(edit, _, node)
-    local why = why_not_packed(node, options)
-    if why then
-      leave_in_floats(node, why)
-      return edit:add("linear", { node.inputs[1], graph:constant(packed_weights.floats(node)), node.inputs[3] })
-    end
-  end
-
-  ---@type RewriteRule
-  local function layer(edit, y, node)
-    return not node.origins[1].why_float and with_constant_weights(edit, y, node) or nil
-  end
-
-  ---@type RewriteRule
-  local function transposed(_, _, node)
-    return leave_in_floats(node, "Kiln has no transposed convolution of integers")
-  end
-
+return function(graph)
   Rewriter.run(graph, {
-    conv = { layer },
-    linear = { layer },
+    conv = { with_constant_weights },
+    linear = { with_packed_weights, with_constant_weights },
     matmul = { of_two_tensors },
-    conv_transpose = { transposed },
-    packed_linear = { unpacked },
+    conv_transpose = { transposed_convolution },
     elementwise = { scaled_sums },
   })
 end

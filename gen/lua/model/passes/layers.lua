@@ -7,20 +7,24 @@ local layers = {}
 ---@field residual integer? the input that is added to the result
 ---@field has_activation boolean?
 ---@field has_channels_last boolean?
----@field is_integer boolean? input 5 scales its sums
----@field is_packed boolean? its weights cannot be scaled
 
 ---@type table<string, LayerKind>
 layers.KINDS = {
   conv = { residual = 4, has_activation = true },
   conv_transpose = { residual = 4, has_activation = true },
   linear = { residual = 4, has_activation = true, has_channels_last = true },
-  qconv = { residual = 4, has_activation = true, is_integer = true },
-  qlinear = { residual = 4, has_activation = true, has_channels_last = true, is_integer = true },
-  qmatmul = { has_channels_last = true, is_integer = true },
-  packed_linear = { residual = 4, has_activation = true, has_channels_last = true, is_packed = true },
+  qconv = { residual = 4, has_activation = true },
+  qlinear = { residual = 4, has_activation = true, has_channels_last = true },
+  qmatmul = { has_channels_last = true },
+  packed_linear = { residual = 4, has_activation = true, has_channels_last = true },
   group_norm = { has_activation = true },
   norm = { has_channels_last = true },
+}
+
+-- The functions that an epilogue has.
+layers.IS_ACTIVATION = {
+  relu = true, relu6 = true, leaky_relu = true, sigmoid = true, tanh = true, silu = true,
+  gelu = true, gelu_tanh = true, hardsigmoid = true, hardswish = true,
 }
 
 ---@param layer GraphNode?

@@ -1,4 +1,5 @@
 -- A pad with a constant becomes the padding of the convolution or the pool that reads it.
+local quantization = require("model.quantization")
 local shapes = require("model.shapes")
 
 ---@param node GraphNode that slides a window over its first input
@@ -20,7 +21,7 @@ end
 ---@type RewriteRule
 local function into_conv(edit, _, node)
   local pad, attrs = spatial_pad(node)
-  local zero = node.op == "conv" and 0 or not node.inputs[8] and node.attrs.x.zero
+  local zero = node.op == "conv" and 0 or not node.inputs[quantization.DEVICE_X_ZERO] and node.attrs.x.zero
   return pad and pad.attrs.value == zero and edit:copy(node, { pad.inputs[1] }, attrs) or nil
 end
 

@@ -1,23 +1,24 @@
 -- Keeps a network in 8 bits. Dequantisations move later and quantisations earlier, past whatever only picks or moves
 -- elements. Where the two meet with the same scaling they cancel, and elsewhere they have come up to the layers.
 local lists = require("lists")
+local quantization = require("model.quantization")
 local whole_factors = require("model.whole_factors")
+
+local dequantization_of = quantization.dequantization_of
+
+local MOVES = { "reshape", "transpose", "slice", "gather", "concat", "pad", "pool", "resize" }
+
+---@param node GraphNode a quantisation or a dequantisation
+---@return string
+local function dtype_of_bytes(node)
+  return (node.op == "quantize" and node.outputs or node.inputs)[1].dtype
+end
 
 ---@param a GraphNode a quantisation or a dequantisation
 ---@param b GraphNode another
 ---@return boolean
 local function are_alike(a, b)
-  local function bytes_dtype(node)
-    return (node.op == "quantize" and node.outputs or node.inputs)[1].dtype
-  end
-  local first, second = a.attrs.scaling, b.attrs.scaling
-  return first.scale == second.scale and first.zero == second.zero and bytes_dtype(a) == bytes_dtype(b)
-end
-
----@param value Value
----@return GraphNode?
-local function dequantization_of(value)
-  return value.producer and value.producer.op == "dequantize" and value.producer or nil
+  return quantization.are_equal(a.attrs.scaling, b.attrs.scaling) and dtype_of_bytes(a) == dtype_of_bytes(b)
 end
 
 ---@param node GraphNode
@@ -28,8 +29,8 @@ local function on_integers(node, scaling)
   if op == "pad" then
     return (attrs.border ~= "constant" or attrs.value == 0) and { value = scaling.zero } or nil
   end
-  local picks = op == "pool" and attrs.kind == "max" or op == "resize" and whole_factors.of_node(node)
-  return (picks or op == "reshape" or op == "transpose" or op == "slice" or op == "gather" or op == "concat") and {} or nil
+  local computes = op == "pool" and attrs.kind ~= "max" or op == "resize" and not whole_factors.of_node(node)
+  return lists.find(MOVES, op) and not computes and {} or nil
 end
 
 ---@param node GraphNode
@@ -42,13 +43,18 @@ end
 local function dequantize_later(edit, _, node)
   local first = dequantization_of(node.inputs[1])
   local attrs = first and on_integers(node, first.attrs.scaling)
-  local integers = lists.map(attrs and data_inputs(node) or {}, function(input)
-    local other = dequantization_of(input)
-    return other and are_alike(assert(first), other) and other.inputs[1] or nil
-  end)
-  if first and #integers == #data_inputs(node) then
-    return edit:copy(first, { edit:copy(node, integers, attrs) })
+  if not (first and attrs) then
+    return nil
   end
+  local integers = {}
+  for index, input in ipairs(data_inputs(node)) do
+    local other = dequantization_of(input)
+    if not (other and are_alike(first, other)) then
+      return nil
+    end
+    integers[index] = other.inputs[1]
+  end
+  return edit:relocate(first, { edit:relocate(node, integers, attrs) })
 end
 
 ---A slice or a gather is left as it is, since more elements would be quantised before it.
@@ -57,9 +63,10 @@ local function quantize_earlier(edit, _, node)
   local move = edit:private_producer(node.inputs[1])
   local attrs = move and move.op ~= "slice" and move.op ~= "gather" and on_integers(move, node.attrs.scaling)
   if move and attrs then
-    return edit:copy(move, lists.map(data_inputs(move), function(input)
-      return edit:copy(node, { input })
-    end), attrs)
+    local integers = lists.map(data_inputs(move), function(input)
+      return edit:relocate(node, { input })
+    end)
+    return edit:relocate(move, integers, attrs)
   end
 end
 
@@ -73,11 +80,11 @@ end
 ---@type RewriteRule
 local function round_trip_before_relu(edit, _, node)
   local relu = edit:private_producer(node.inputs[1])
-  local found = relu and edit:match(node.inputs[1], "relu(x)", "relu6(x)")
-  local back = found and #assert(relu).inputs == 1 and dequantization_of(found.x)
+  local found = relu and #relu.inputs == 1 and edit:match(node.inputs[1], "relu(x)", "relu6(x)")
+  local back = found and dequantization_of(found.x)
   local there = back and back.inputs[1].producer
-  if back and there and there.op == "quantize" and are_alike(there, back) and are_alike(back, node) then
-    return edit:copy(node, { edit:copy(assert(relu), { there.inputs[1] }) })
+  if relu and back and there and there.op == "quantize" and are_alike(there, back) and are_alike(back, node) then
+    return edit:copy(node, { edit:relocate(relu, { there.inputs[1] }) })
   end
 end
 
@@ -92,7 +99,7 @@ local function integer_average(edit, _, node)
 end
 
 local rules = { quantize = { round_trip, round_trip_before_relu, quantize_earlier, integer_average } }
-for _, op in ipairs({ "reshape", "transpose", "slice", "gather", "concat", "pad", "pool", "resize" }) do
+for _, op in ipairs(MOVES) do
   rules[op] = { dequantize_later }
 end
 return rules

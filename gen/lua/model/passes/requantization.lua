@@ -3,26 +3,25 @@
 local Rewriter = require("model.passes.rewriter")
 local epilogues = require("model.passes.epilogues")
 local layers = require("model.passes.layers")
-local terms = require("model.passes.terms")
+local lists = require("lists")
+local quantization = require("model.quantization")
+local shapes = require("model.shapes")
 
-local LOWEST = { u8 = 0, i8 = -128 }
-
----@param node GraphNode?
----@return boolean
-local function is_integer_layer(node)
-  return node ~= nil and (layers.KINDS[node.op] or {}).is_integer or false
+---@param edit Rewriter
+---@param value Value
+---@return GraphNode? # its producer, if that is an integer layer and the value is private
+local function integer_layer_of(edit, value)
+  local layer = edit:private_producer(value)
+  return layer and quantization.IS_INTEGER_LAYER[layer.op] and layer or nil
 end
 
 ---The layer writes the bytes itself. Its residual must then be bytes of the same type.
 ---@type RewriteRule
 local function quantized_output(edit, y, node)
-  local layer = edit:private_producer(node.inputs[1])
-  if not (layer and is_integer_layer(layer)) then
-    return nil
-  end
-  local residual = layers.residual(layer)
-  local source = residual and residual.producer
-  if residual and not (source and source.op == "dequantize" and source.inputs[1].dtype == y.dtype) then
+  local layer = integer_layer_of(edit, node.inputs[1])
+  local residual = layer and layers.residual(layer)
+  local source = quantization.dequantization_of(residual)
+  if not layer or residual and not (source and source.inputs[1].dtype == y.dtype) then
     return nil
   end
   local attrs = { dtype = y.dtype, y = node.attrs.scaling, residual = source and source.attrs.scaling }
@@ -32,31 +31,51 @@ end
 ---A layer whose bytes are only dequantised makes that round trip inside, and writes floats.
 ---@type RewriteRule
 local function inner_round_trip(edit, y, node)
-  local layer, scaling = edit:private_producer(node.inputs[1]), node.attrs.scaling
-  local attrs = layer and is_integer_layer(layer) and layer.attrs
-  if layer and attrs and not (attrs.inner or attrs.activation or layers.residual(layer)) then
-    local is_inverse = attrs.y.scale == scaling.scale and attrs.y.zero == scaling.zero
-    if is_inverse and attrs.dtype == layer.inputs[1].dtype then
-      return edit:copy(layer, {}, { dtype = y.dtype, inner = scaling, y = false })
+  local layer, scaling = integer_layer_of(edit, node.inputs[1]), node.attrs.scaling
+  if not layer or layer.attrs.inner or layer.attrs.activation or layers.residual(layer) then
+    return nil
+  elseif quantization.are_equal(layer.attrs.y, scaling) and layer.attrs.dtype == layer.inputs[1].dtype then
+    return edit:relocate(layer, {}, { dtype = y.dtype, inner = scaling, y = false })
+  end
+end
+
+---The same for one input of an activation or a sum, which then joins that layer's epilogue. The other addend stays in
+---bytes, as a residual should.
+---@type RewriteRule
+local function round_trip_before(edit, _, node)
+  local call, a, b = node.attrs.result.call, node.inputs[1], node.inputs[2]
+  local may_join = layers.IS_ACTIVATION[call] or call == "add" and b and shapes.equal(a.shape, b.shape)
+  for _, input in ipairs(may_join and node.inputs or {}) do
+    local source = edit:private_producer(input, node) and quantization.dequantization_of(input)
+    local floats = source and inner_round_trip(edit, input, source)
+    if floats then
+      return edit:copy(node, lists.map(node.inputs, function(each)
+        return each == input and floats or each
+      end))
     end
   end
 end
 
----The same for one input of an elementwise node, which may then become that layer's residual or activation. An addend
----that is left stays in bytes, as a residual should.
----@type RewriteRule
-local function round_trip_before(edit, _, node)
-  for index, input in ipairs(node.inputs) do
-    local source = edit:private_producer(input, node)
-    local floats = source and source.op == "dequantize" and inner_round_trip(edit, input, source)
-    if floats then
-      local inputs = {}
-      for other, same in ipairs(node.inputs) do
-        inputs[other] = other >= index and same == input and floats or nil
-      end
-      return edit:copy(node, inputs)
+---Makes the remaining round trips inside their layers, wherever that saves a launch. An elementwise node needs none to
+---read bytes, which are also smaller than floats and exact.
+---@param graph Graph
+local function spare_dequantizations(graph)
+  local needs_floats = {}
+  for _, output in ipairs(graph.outputs) do
+    needs_floats[output.value] = true
+  end
+  for _, node in ipairs(graph.nodes) do
+    for _, input in ipairs(node.op ~= "elementwise" and node.op ~= "quantize" and node.inputs or {}) do
+      needs_floats[input] = true
     end
   end
+
+  ---@type RewriteRule
+  local function where_needed(edit, y, node)
+    return needs_floats[y] and inner_round_trip(edit, y, node) or nil
+  end
+
+  Rewriter.run(graph, { dequantize = { where_needed } })
 end
 
 ---A number that a kernel is passed, so that layers with different scales share it.
@@ -66,29 +85,43 @@ local function scalar(number)
   return { number = number + 0.0, is_scalar = true }
 end
 
+---@param edit Rewriter
+---@param node GraphNode a quantisation or a dequantisation
+---@param symmetric string the expression if its zero point is 0
+---@param asymmetric string
+---@return Value
+local function arithmetic(edit, node, symmetric, asymmetric)
+  local scaling = node.attrs.scaling
+  local names = { x = node.inputs[1], scale = scalar(scaling.scale), zero = scalar(scaling.zero) }
+  return edit:compute(node.attrs.dtype, scaling.zero == 0 and symmetric or asymmetric, names)
+end
+
+---The conversion to bytes saturates.
 ---@type RewriteRule
-local function quantize_by_arithmetic(edit, y, node)
-  local scaling, lowest = node.attrs.scaling, LOWEST[y.dtype]
-  local text = scaling.zero == 0 and "round(f32(x) / scale)" or "round(f32(x) / scale) + zero"
-  local whole = terms.written(text, { x = node.inputs[1], scale = scalar(scaling.scale), zero = scalar(scaling.zero) })
-  return edit:compute(y.dtype, "clamp(whole, lowest, highest)", { whole = whole, lowest = lowest, highest = lowest + 255 })
+local function quantize_by_arithmetic(edit, _, node)
+  return arithmetic(edit, node, "round(f32(x) / scale)", "round(f32(x) / scale) + zero")
 end
 
 ---@type RewriteRule
-local function dequantize_by_arithmetic(edit, y, node)
-  local scaling = node.attrs.scaling
-  local text = scaling.zero == 0 and "f32(x) * scale" or "(f32(x) - zero) * scale"
-  return edit:compute(y.dtype, text, { x = node.inputs[1], scale = scalar(scaling.scale), zero = scalar(scaling.zero) })
+local function dequantize_by_arithmetic(edit, _, node)
+  return arithmetic(edit, node, "f32(x) * scale", "(f32(x) - zero) * scale")
 end
 
 ---@param graph Graph
 ---@param options PassOptions
 return function(graph, options)
+  local is_quantized = false
+  for _, node in ipairs(graph.nodes) do
+    is_quantized = is_quantized or node.op == "quantize" or node.op == "dequantize"
+  end
+  if not is_quantized then
+    return
+  end
   local on_elementwise = options.optimise ~= false and { table.unpack(epilogues.elementwise) } or nil
   if on_elementwise then
     table.insert(on_elementwise, round_trip_before)
   end
   Rewriter.run(graph, { quantize = { quantized_output }, elementwise = on_elementwise })
-  Rewriter.run(graph, { dequantize = { inner_round_trip } })
+  spare_dequantizations(graph)
   Rewriter.run(graph, { quantize = { quantize_by_arithmetic }, dequantize = { dequantize_by_arithmetic } })
 end

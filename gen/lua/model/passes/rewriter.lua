@@ -12,6 +12,7 @@ local MAX_MOVES = 4 -- that a rule looks through
 ---@field private matcher Matcher
 ---@field private uses table<Value, integer> as an input of a node, or as an output of the graph
 ---@field private absorbed table<GraphNode, GraphNode[]> the nodes whose work a new one took over
+---@field private is_relocated table<GraphNode, boolean> a copy stands for its ONNX nodes, so none absorbs it
 ---@field private current GraphNode
 local Rewriter = {}
 Rewriter.__index = Rewriter
@@ -58,6 +59,22 @@ function Rewriter:copy(node, inputs, attrs)
     end
   end
   return self:add(node.op, all_inputs, all_attrs)
+end
+
+---As `copy`, for a node whose work only changes its place. The copy stands for the same ONNX nodes as the original.
+---@param node GraphNode
+---@param inputs table<integer, Value|false>
+---@param attrs table?
+---@return Value
+function Rewriter:relocate(node, inputs, attrs)
+  local current = self.current
+  self.current, self.is_relocated[node] = node, true
+  local value = self:copy(node, inputs, attrs)
+  self.current = current
+  if value.producer and value.producer.origins == node.origins then
+    self.absorbed[value.producer] = self.absorbed[node]
+  end
+  return value
 end
 
 ---@param x Value
@@ -208,7 +225,10 @@ function Rewriter:replace(old, new, made)
     heir = heir.inputs[1].producer
   end
   if heir and lists.find(made, heir) then
-    self.absorbed[heir] = dead
+    local taken_over = lists.filter(dead, function(node)
+      return not self.is_relocated[node]
+    end)
+    self.absorbed[heir] = shapes.joined(taken_over, self.absorbed[heir] or {})
   end
 end
 
@@ -258,6 +278,7 @@ end
 ---@param rules table<string, RewriteRule[]>
 function Rewriter.run(graph, rules)
   local self = setmetatable({ graph = graph, matcher = Matcher.new(), uses = {}, absorbed = {} }, Rewriter)
+  self.is_relocated = {}
   local old_nodes, position, origin_count = graph.nodes, {}, 0
   for _, node in ipairs(old_nodes) do
     self:count_inputs(node)

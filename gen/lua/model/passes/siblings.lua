@@ -1,13 +1,15 @@
 -- Layers that read one input alike become one wider layer, of which each old result is a slice: Q, K and V, above all.
 local layers = require("model.passes.layers")
 local lists = require("lists")
+local quantization = require("model.quantization")
 local shape = require("manifest_shape")
 local shapes = require("model.shapes")
 
 local CHANNEL_MULTIPLE = 8 -- so that every slice is aligned for vectors
 local MAX_MERGED_BYTES = 1 << 30
 local IS_LINEAR = { linear = true, qlinear = true, packed_linear = true }
-local PER_OUTPUT = { 2, 3, 5, 6 } -- the inputs that have a row or an element for each output
+local W_ZERO, DEVICE_X_ZERO = quantization.W_ZERO, quantization.DEVICE_X_ZERO
+local PER_OUTPUT = { 2, 3, quantization.W_SCALE, W_ZERO } -- the inputs that have a row or an element for each output
 
 ---@param graph Graph
 ---@param group GraphNode[]
@@ -32,7 +34,7 @@ local function merge(graph, group)
   for _, layer in ipairs(group) do
     table.move(layer.origins, 1, #layer.origins, #origins + 1, origins)
   end
-  for input = 1, 8 do
+  for input = 1, DEVICE_X_ZERO do
     inputs[input] = lists.find(PER_OUTPUT, input) and joined(graph, group, input) or first.inputs[input] or false
   end
   local wide, axis, start = graph:add(first.op, inputs, first.attrs, origins), layers.channel_axis(first), 0
@@ -42,6 +44,14 @@ local function merge(graph, group)
     graph:replace(layer.outputs[1], graph:add("slice", { wide }, attrs, layer.origins))
     start = start + own[axis + 1]
   end
+end
+
+---@param layer GraphNode
+---@return string # the same for the layers that can be merged
+local function likeness(layer)
+  local inputs = layer.inputs
+  local x = ("%p %p %p"):format(inputs[1], inputs[quantization.DEVICE_X_SCALE] or nil, inputs[DEVICE_X_ZERO] or nil)
+  return ("%s %s %s %s"):format(layer.op, x, (inputs[W_ZERO] or {}).dtype, shape.spelt(layer.attrs))
 end
 
 ---@param graph Graph
@@ -61,7 +71,7 @@ return function(graph)
         return false
       end
     end
-    local zeros = layer.inputs[6]
+    local zeros = layer.inputs[W_ZERO]
     return layers.has_constant_weights(layer) and (not zeros or zeros.constant ~= nil)
       and #readers[w] == 1 and w.shape[1] % CHANNEL_MULTIPLE == 0
       and not layers.residual(layer) and not is_output[y] and y.dtype ~= "f64"
@@ -70,9 +80,7 @@ return function(graph)
   local groups, open_groups = {}, {}
   for _, node in ipairs(graph.nodes) do
     if IS_LINEAR[node.op] and may_merge(node) then
-      local x, has_zeros = node.inputs[1], node.inputs[6] and true or false
-      local shared = ("%p %p %p %s"):format(x, node.inputs[7] or nil, node.inputs[8] or nil, has_zeros)
-      local key = ("%s %s %s"):format(node.op, shared, shape.spelt(node.attrs))
+      local key = likeness(node)
       local group, bytes = open_groups[key], node.inputs[2].constant.bytes
       if not group or group.bytes + bytes > MAX_MERGED_BYTES then
         group = { bytes = 0 }

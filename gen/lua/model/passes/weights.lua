@@ -1,6 +1,7 @@
 -- Folds a constant scale or shift of each channel into the layer or the norm before it: a bias, a batch norm, a gamma.
 local layers = require("model.passes.layers")
 local lists = require("lists")
+local quantization = require("model.quantization")
 local shapes = require("model.shapes")
 local terms = require("model.passes.terms")
 
@@ -68,6 +69,16 @@ local function fits_f16(tensor)
   return all_finite and math.max(-least, most) <= LARGEST_F16
 end
 
+---@param layer GraphNode
+---@param is_scale boolean else it is a shift
+---@return boolean
+local function can_take(layer, is_scale)
+  if layer.op == "qmatmul" then -- it has a scale for each column, but no bias
+    return is_scale
+  end
+  return layers.has_constant_weights(layer) and not (is_scale and layer.op == "packed_linear")
+end
+
 ---@param edit Rewriter
 ---@param call string
 ---@param x Term its first argument
@@ -75,8 +86,8 @@ end
 ---@return Value? # the call's result, from a layer that has taken it in
 local function folded(edit, call, x, operand)
   local layer, moves = edit:behind_moves(x)
-  local kind, is_scale = layers.open_kind(layer), call == "mul" or call == "div"
-  if not (layer and kind and layers.has_constant_weights(layer)) or layer.op == "qmatmul" or is_scale and kind.is_packed then
+  local is_scale = call == "mul" or call == "div"
+  if not (layer and layers.open_kind(layer) and can_take(layer, is_scale)) then
     return nil
   end
   local constant = not layer.attrs.activation and not layers.residual(layer) and per_channel(operand, layer, moves)
@@ -86,9 +97,10 @@ local function folded(edit, call, x, operand)
 
   -- The new weights are kept wide, so that they are rounded to the model's precision only once.
   local dtype, old_w, old_bias = x.dtype == "f64" and "f64" or "f32", layer.inputs[2], layer.inputs[3]
-  local w, bias
-  if is_scale and kind.is_integer then
-    w = apply(call, "f32", layer.inputs[5].constant, constant)
+  local scaled_input, w, bias = 2, nil, nil
+  if is_scale and quantization.IS_INTEGER_LAYER[layer.op] then
+    scaled_input = quantization.W_SCALE
+    w = apply(call, "f32", layer.inputs[scaled_input].constant, constant)
   elseif is_scale and old_w and edit:use_count(old_w) > 1 and old_w.constant.count > MAX_COPIED_ELEMENTS then
     return nil
   elseif is_scale then
@@ -98,7 +110,7 @@ local function folded(edit, call, x, operand)
     bias = apply(call, dtype, old_bias and old_bias.constant or 0.0, constant)
   end
   if fits_f16(w) and fits_f16(bias) then
-    local inputs = { [kind.is_integer and 5 or 2] = w and edit.graph:constant(w), [3] = bias and edit.graph:constant(bias) }
+    local inputs = { [scaled_input] = w and edit.graph:constant(w), [3] = bias and edit.graph:constant(bias) }
     return edit:redo_moves(edit:copy(layer, inputs), moves)
   end
 end
