@@ -196,9 +196,9 @@ onnx.operator {
   end,
 }
 
-for _, op in ipairs({ "Add", "Mul" }) do
+for name, op in pairs({ QLinearAdd = "Add", QLinearMul = "Mul" }) do
   onnx.operator {
-    "QLinear" .. op,
+    name,
     domain = MICROSOFT,
     inputs = { 2, 8 },
     build = function(node, a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero)
@@ -209,9 +209,17 @@ for _, op in ipairs({ "Add", "Mul" }) do
   }
 end
 
-for _, op in ipairs({ "Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool" }) do
+local UNARY = {
+  QLinearSigmoid = "Sigmoid",
+  QLinearLeakyRelu = "LeakyRelu",
+  QLinearSoftmax = "Softmax",
+  QLinearAveragePool = "AveragePool",
+  QLinearGlobalAveragePool = "GlobalAveragePool",
+}
+
+for name, op in pairs(UNARY) do
   onnx.operator {
-    "QLinear" .. op,
+    name,
     domain = MICROSOFT,
     inputs = { 2, 5 },
     attributes_of = op,

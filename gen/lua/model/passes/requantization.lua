@@ -25,7 +25,7 @@ local function quantized_output(edit, y, node)
     return nil
   end
   local attrs = { dtype = y.dtype, y = node.attrs.scaling, residual = source and source.attrs.scaling }
-  return edit:copy(layer, { [4] = source and source.inputs[1] }, attrs)
+  return edit:copy(layer, { [4] = source and source.inputs[1] or false }, attrs)
 end
 
 ---A layer whose bytes are only dequantised makes that round trip inside, and writes floats.
@@ -117,10 +117,7 @@ return function(graph, options)
   if not is_quantized then
     return
   end
-  local on_elementwise = options.optimise ~= false and { table.unpack(epilogues.elementwise) } or nil
-  if on_elementwise then
-    table.insert(on_elementwise, round_trip_before)
-  end
+  local on_elementwise = options.optimise ~= false and shapes.joined(epilogues.elementwise, { round_trip_before }) or {}
   Rewriter.run(graph, { quantize = { quantized_output }, elementwise = on_elementwise })
   spare_dequantizations(graph)
   Rewriter.run(graph, { quantize = { quantize_by_arithmetic }, dequantize = { dequantize_by_arithmetic } })
