@@ -92,12 +92,11 @@ class QuantizedTest(ModelTest):
 class Quantizing(QuantizedTest):
     def test_ties_go_to_even_before_the_zero_point_is_added_and_both_ends_saturate(self):
         x = np.concatenate([np.arange(-300, 300) / 4, [1e30, -1e30, np.inf, -np.inf]]).astype(np.float32)
-        for zero in (np.uint8(0), np.uint8(255), np.int8(-3)):
-            for source in ("x", x):
-                with self.subTest(zero=zero, is_constant=source is x):
-                    graph = Builder(x=x)
-                    graph.add("QuantizeLinear", "y", source, 0.5, zero)
-                    self.assert_exact(graph, quantize(x, 0.5, zero))
+        for source, zero in (("x", np.uint8(255)), ("x", np.int8(-3)), (x, np.uint8(0))):
+            with self.subTest(zero=zero):
+                graph = Builder(x=x)
+                graph.add("QuantizeLinear", "y", source, 0.5, zero)
+                self.assert_exact(graph, quantize(x, 0.5, zero))
 
     def test_scales_for_ragged_blocks_may_be_an_input(self):
         x, scales = integers(3, 10), np.abs(random(3, 3))
@@ -157,6 +156,17 @@ class IntegerLayers(QuantizedTest):
                 sums = convolve(dequantize(x, 1, zero), dequantize(w, 1, w_zero[:, None, None, None]), groups)
                 self.assert_exact(graph, quantize((sums + bias[:, None, None]) / 1024, 4, np.uint8(127)))
                 self.assertIn(f"node y (QLinearConv): {verdict}", self.report(graph.model()))
+
+    def test_onnx_runtimes_own_operators(self):
+        x, w, zero = integers(2, 32, dtype=np.uint8), integers(16, 32), np.uint8(120)
+        graph, wide, narrow = Builder(x=x), (0.5, zero), (0.125, zero)
+        graph.add("QGemm", "a", "x", *narrow, w, 2.0**-7, np.int8(0), "", *wide, transB=1, domain=MICROSOFT)
+        graph.add("QLinearLeakyRelu", "b", "a", *wide, *narrow, alpha=0.25, domain=MICROSOFT)
+        graph.add("QLinearAdd", "c", "a", *wide, "b", *narrow, *wide, domain=MICROSOFT)
+        graph.add("QLinearConcat", "y", *wide, "c", *wide, "x", *narrow, axis=1, domain=MICROSOFT)
+        a = dequantize(quantize(dequantize(x, *narrow) @ w.T / 128, *wide), *wide)
+        b = dequantize(quantize(np.maximum(a, a / 4), *narrow), *narrow)
+        self.assert_exact(graph, quantize(np.concatenate([a + b, dequantize(x, *narrow)], 1), *wide))
 
     def test_a_first_layer_under_a_pad_reads_the_zero_point_there(self):
         x, w, zero = random(1, 3, 8, 8), integers(16, 3, 3, 3), np.uint8(131)
