@@ -185,7 +185,7 @@ enum { OUT, ROWS, COLUMNS, BATCH };
 
 static void check_sizes(struct trial *t, const int64_t *size)
 {
-    const bool pools = limits_of(t->kernel, "pools").min == 1;
+    const bool pools = limits_of(t->kernel, "pools").max == 1;
     const int64_t filter = pools ? 7 : 3, step = pools ? 4 : 2;
     const int64_t height = size[ROWS] * step - draw(t, 0, step - 1), width = size[COLUMNS] * step - draw(t, 0, step - 1);
     check(t, make(t, (struct geometry){size[BATCH], height, width, size[OUT], filter, filter / 2, filter / 2, pools}));

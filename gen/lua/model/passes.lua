@@ -6,6 +6,8 @@ local passes = {}
 ---@class PassOptions
 ---@field optimise boolean? false runs only the passes that 16-bit floats and quantised models need
 ---@field precision string? of the floats inside the model; default: f16
+---@field keep_f32 table<string, boolean>? names of ONNX nodes
+---@field targets Target[]? that the model is baked for
 
 ---Gives what replaces y, the first output of its node, or nothing if the rule does not apply.
 ---@alias RewriteRule fun(edit: Rewriter, y: Value, node: GraphNode): Value?
@@ -28,6 +30,8 @@ local ORDER = {
   { name = "weights" },
   { name = "epilogues" },
   { name = "requantization", always = true },
+  { name = "first_layers" },
+  { name = "quantized_arithmetic", always = true },
   { name = "separable" },
   { name = "siblings" },
   { name = "duplicates" },

@@ -61,14 +61,18 @@ end
 ---@param model DeclaredModel
 ---@param set ShapeSet
 ---@param known Catalog
+---@param targets TargetChoice[]
 ---@return Plan
-local function plan_of(model, set, known)
+local function plan_of(model, set, known, targets)
   local options = {
     shapes = set.shapes,
     precision = model.precision,
     optimise = model.optimise,
     keep_f32 = model.keep_f32,
     packing = model.packing,
+    targets = lists.map(targets, function(choice)
+      return choice.target
+    end),
   }
   progress.show(model.name .. ": importing")
   local graph = import.graph(model.file, options, known)
@@ -111,7 +115,7 @@ function pipeline.lower(plan, known)
   for _, model in ipairs(plan.models) do
     check_kept_nodes(model)
     model.plans = lists.map(model.shape_sets, function(set)
-      return { label = set.label, plan = plan_of(model, set, known) }
+      return { label = set.label, plan = plan_of(model, set, known, plan.targets) }
     end)
     model.file = nil -- so that the weights which were converted can be freed
   end

@@ -184,6 +184,15 @@ function primitives.separable(check, attrs, x, depthwise_w, depthwise_bias, w, b
   return primitives.conv(check, {}, primitives.conv(check, attrs, x, depthwise_w, depthwise_bias), w, bias, residual)
 end
 
+---A conv or a qconv of a picture in floats, and if `pools` a 3 x 3 max pool with a stride of 2 and a padding of 1.
+function primitives.first_layer(check, attrs, x, w)
+  local shape = windowed_shape(check, attrs, x, shapes.part(w.shape, 2), w.shape[1])
+  for axis = 3, attrs.pools and #shape or 0 do
+    shape[axis] = (shape[axis] + 1) // 2
+  end
+  return output(attrs, shape)
+end
+
 ---kind is "max" or "average". count_pad makes an average divide by the taps in x and its padding.
 function primitives.pool(check, attrs, x)
   check(IS_FLOAT[x.dtype] or IS_BYTE[x.dtype], "it takes floats or bytes, not %s", x.dtype)

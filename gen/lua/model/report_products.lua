@@ -13,6 +13,7 @@ for op in ([[Conv ConvTranspose Gemm MatMul Einsum Attention LSTM GRU RNN
 end
 local IS_FLOAT = {
   linear = true, conv = true, matmul = true, separable = true, conv_transpose = true, attention = true,
+  first_layer = true,
 }
 local ON_TENSOR_CORES = "on integer tensor cores"
 
@@ -36,6 +37,8 @@ local function verdict_on(step, origin)
     return is_depthwise and "in integers, without tensor cores, since it is depthwise" or ON_TENSOR_CORES, true
   elseif step.operation == "packed_linear" then
     return ("with %d-bit weights, multiplied in 16-bit floats"):format(field_of(step, "w.bits")), true
+  elseif step.operation == "first_layer" and field_of(step, "w").dtype == "i8" then
+    return "in integers, on f16 tensor cores, which hold them exactly", true
   elseif IS_FLOAT[step.operation] then
     return "in floats, since " .. (origin.why_float or "neither factor is quantised"), origin.why_float ~= nil
   end

@@ -104,4 +104,28 @@ function layers.separable(lowering, node, x, depthwise_w, depthwise_bias, w, bia
   return finish_with_epilogue(call, node, { bias = bias, residual = residual }, pixels(rank), dtype)
 end
 
+function layers.first_layer(lowering, node, x, _, bias, w_scale)
+  local attrs, w, is_integer = node.attrs, node.inputs[2].constant, node.attrs.x ~= nil
+  local filter, order, dtype = w.shape[3], View.channels_last(4), is_integer and attrs.dtype or lowering.precision.dtype
+  local call = Call.new(lowering, "first_layer", {
+    { "batch", x.shape[1] },
+    { "height", x.shape[3] },
+    { "width", x.shape[4] },
+    { "out_channels", w.shape[1] },
+    { "filter", filter },
+    { "pad_before", attrs.pad_before[1] },
+    { "pad_after", attrs.pad_after[1] },
+    { "pools", attrs.pools or nil },
+  })
+  for _, name in ipairs(is_integer and { "x", "y" } or {}) do
+    call:set(name .. "_scaling.scale", attrs[name].scale)
+    call:set(name .. "_scaling.zero", attrs[name].zero)
+  end
+  local padded = w:pad({ 0, 0, 0, 0 }, { 0, 1, 0, filter % 2 }):transpose({ 0, 2, 3, 1 })
+  call:read("x", x, { order = View.file_order(4), row_axes = 1 }, "f32")
+  call:read("w", View.of_constant(padded), nil, is_integer and "i8" or dtype)
+  call:read("w_scale", w_scale, nil, "f32")
+  return finish_with_epilogue(call, node, { bias = bias, bias_dtype = "f32" }, { order = order, row_axes = 1 }, dtype)
+end
+
 return layers

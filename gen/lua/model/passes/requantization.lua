@@ -1,5 +1,5 @@
 -- Fuses the quantisations and dequantisations around an integer layer into its epilogue. Every rounding that the file
--- has is kept. Those that no layer takes become elementwise arithmetic.
+-- has is kept.
 local Rewriter = require("model.passes.rewriter")
 local epilogues = require("model.passes.epilogues")
 local layers = require("model.passes.layers")
@@ -78,35 +78,6 @@ local function spare_dequantizations(graph)
   Rewriter.run(graph, { dequantize = { where_needed } })
 end
 
----A number that a kernel is passed, so that layers with different scales share it.
----@param number number
----@return Term
-local function scalar(number)
-  return { number = number + 0.0, is_scalar = true }
-end
-
----@param edit Rewriter
----@param node GraphNode a quantisation or a dequantisation
----@param symmetric string the expression if its zero point is 0
----@param asymmetric string
----@return Value
-local function arithmetic(edit, node, symmetric, asymmetric)
-  local scaling = node.attrs.scaling
-  local names = { x = node.inputs[1], scale = scalar(scaling.scale), zero = scalar(scaling.zero) }
-  return edit:compute(node.attrs.dtype, scaling.zero == 0 and symmetric or asymmetric, names)
-end
-
----The conversion to bytes saturates.
----@type RewriteRule
-local function quantize_by_arithmetic(edit, _, node)
-  return arithmetic(edit, node, "round(f32(x) / scale)", "round(f32(x) / scale) + zero")
-end
-
----@type RewriteRule
-local function dequantize_by_arithmetic(edit, _, node)
-  return arithmetic(edit, node, "f32(x) * scale", "(f32(x) - zero) * scale")
-end
-
 ---@param graph Graph
 ---@param options PassOptions
 return function(graph, options)
@@ -120,5 +91,4 @@ return function(graph, options)
   local on_elementwise = options.optimise ~= false and shapes.joined(epilogues.elementwise, { round_trip_before }) or {}
   Rewriter.run(graph, { quantize = { quantized_output }, elementwise = on_elementwise })
   spare_dequantizations(graph)
-  Rewriter.run(graph, { quantize = { quantize_by_arithmetic }, dequantize = { dequantize_by_arithmetic } })
 end
