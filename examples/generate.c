@@ -1,6 +1,6 @@
 /* Answers a prompt with a Llama-style language model, such as HuggingFaceTB/SmolLM2-135M-Instruct. Run it with
  * `make generate`. The prompt goes through the layers many rows at a time, and fills the caches. Each further token is
- * one replay of one graph, which also chooses the token and advances the position. */
+ * one replay of one graph of fused layers, which also chooses the token and advances the position. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,8 +9,9 @@
 #include "support/chat.h"
 #include "support/config.h"
 #include "support/decoder.h"
+#include "support/matrix.h"
 
-enum { MAX_ROWS = 256, DEFAULT_CONTEXT = 2048, DEFAULT_TOP_K = 50, MAX_STACKED = 3 };
+enum { MAX_ROWS = 256, DEFAULT_CONTEXT = 2048, DEFAULT_TOP_K = 50 };
 #define UTF8_BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct options {
@@ -19,18 +20,7 @@ struct options {
     uint64_t seed;
     bool is_raw, only_prints_ids;
     const char *perplexity_path;
-};
-
-/* The weights of a linear layer, [out][in]. */
-struct matrix {
-    int64_t in, out;
-    kiln_operand w;
-};
-
-/* Layers that read the same x run as one, with their weights stacked and their outputs side by side. */
-struct stack {
-    const char *names[MAX_STACKED];
-    int64_t out[MAX_STACKED];
+    int weight_bits;
 };
 
 struct layer {
@@ -43,43 +33,32 @@ struct model {
     struct network *net;
     struct llama_config config;
     struct decoder decoder;
+    int weight_bits;
     struct layer *layers;
     struct matrix embeddings, head;
     kiln_operand final_norm, cos, sin;
     kiln_operand ids, x, normed, qkv, attended, gate_up, gated; /* MAX_ROWS rows each, which all layers share */
 };
 
-static const kiln_operand NO_RESIDUAL;
+static const kiln_operand NONE;
 
 /* ---- Loading ---- */
-
-static struct matrix load_matrix(struct network *net, int64_t in, struct stack stack)
-{
-    struct matrix matrix = {.in = in, .out = stack.out[0] + stack.out[1] + stack.out[2]};
-    float *values = zeroed(matrix.out * in, sizeof *values), *next = values;
-    for (int i = 0; i < MAX_STACKED && stack.names[i]; i++) {
-        read_weights(net, stack.names[i], "weight", next, stack.out[i] * in);
-        next += stack.out[i] * in;
-    }
-    matrix.w = new_tensor_of(net, net->dtype, matrix.out * in, values);
-    free(values);
-    return matrix;
-}
 
 static struct layer load_layer(const struct model *model)
 {
     struct network *net = model->net;
     const struct llama_config *config = &model->config;
+    const int bits = model->weight_bits;
     const int64_t width = config->width, inner = config->inner;
     const int64_t queries = config->heads * config->head_size, keys = config->key_heads * config->head_size;
     const struct stack qkv = {{"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}, {queries, keys, keys}};
     struct layer layer = {.cache = new_cache(&model->decoder)};
     layer.attention_norm = load_weights(net, "input_layernorm", "weight", net->dtype, width);
-    layer.qkv = load_matrix(net, width, qkv);
-    layer.output = load_matrix(net, queries, (struct stack){{"self_attn.o_proj"}, {width}});
+    layer.qkv = load_matrix(net, bits, width, qkv);
+    layer.output = load_matrix(net, bits, queries, (struct stack){{"self_attn.o_proj"}, {width}});
     layer.feed_forward_norm = load_weights(net, "post_attention_layernorm", "weight", net->dtype, width);
-    layer.gate_up = load_matrix(net, width, (struct stack){{"mlp.gate_proj", "mlp.up_proj"}, {inner, inner}});
-    layer.down = load_matrix(net, inner, (struct stack){{"mlp.down_proj"}, {width}});
+    layer.gate_up = load_matrix(net, bits, width, (struct stack){{"mlp.gate_proj", "mlp.up_proj"}, {inner, inner}});
+    layer.down = load_matrix(net, bits, inner, (struct stack){{"mlp.down_proj"}, {width}});
     return layer;
 }
 
@@ -107,10 +86,11 @@ static void load_model(struct model *model, int64_t context)
                                       .vocabulary = config->vocabulary};
     open_decoder(&model->decoder);
 
-    model->embeddings = load_matrix(net, config->width, (struct stack){{"model.embed_tokens"}, {config->vocabulary}});
-    model->head = model->embeddings;
+    const int bits = model->weight_bits;
+    const int64_t width = config->width, vocabulary = config->vocabulary;
+    model->embeddings = model->head = load_matrix(net, bits, width, (struct stack){{"model.embed_tokens"}, {vocabulary}});
     if (!config->is_tied)
-        model->head = load_matrix(net, config->width, (struct stack){{"lm_head"}, {config->vocabulary}});
+        model->head = load_matrix(net, bits, width, (struct stack){{"lm_head"}, {vocabulary}});
     model->final_norm = load_weights(net, "model.norm", "weight", net->dtype, config->width);
     model->layers = zeroed(config->layers, sizeof *model->layers);
     for (int i = 0; i < config->layers; i++) {
@@ -129,34 +109,7 @@ static void load_model(struct model *model, int64_t context)
     model->gated = new_tensor(net, net->dtype, MAX_ROWS * config->inner);
 }
 
-/* ---- The network, for `rows` tokens that follow those in the caches ---- */
-
-static void add_embedding(const struct model *model, int64_t rows, kiln_operand ids)
-{
-    kiln_embedding_desc embedding = kiln_embedding_defaults();
-    embedding.count = rows;
-    embedding.vocabulary = model->embeddings.out;
-    embedding.features = model->embeddings.in;
-    embedding.ids = ids;
-    embedding.w = model->embeddings.w;
-    embedding.y = model->x;
-    add_step(model->net, &embedding.head);
-}
-
-/* y = x * transpose(matrix) + residual */
-static void add_linear(const struct model *model, int64_t rows, const struct matrix *matrix, kiln_operand x,
-                       kiln_operand residual, kiln_operand y)
-{
-    kiln_linear_desc linear = kiln_linear_defaults();
-    linear.batch = rows;
-    linear.in_features = matrix->in;
-    linear.out_features = matrix->out;
-    linear.x = x;
-    linear.w = matrix->w;
-    linear.residual = residual;
-    linear.y = y;
-    add_step(model->net, &linear.head);
-}
+/* ---- The network, for many tokens that follow those in the caches ---- */
 
 /* normed = x / root_mean_square(x) * gamma */
 static void add_norm(const struct model *model, int64_t rows, kiln_operand gamma)
@@ -206,21 +159,21 @@ static void add_gate(const struct model *model, int64_t rows)
 static void add_layer(const struct model *model, int64_t rows, const struct layer *layer)
 {
     add_norm(model, rows, layer->attention_norm);
-    add_linear(model, rows, &layer->qkv, model->normed, NO_RESIDUAL, model->qkv);
+    add_linear(model->net, rows, &layer->qkv, model->normed, NONE, model->qkv);
     add_rotary(model, rows, layer->qkv.out);
     add_append(&model->decoder, &layer->cache, rows, model->qkv);
     add_cached_attention(&model->decoder, &layer->cache, rows, model->qkv, model->attended);
-    add_linear(model, rows, &layer->output, model->attended, model->x, model->x);
+    add_linear(model->net, rows, &layer->output, model->attended, model->x, model->x);
 
     add_norm(model, rows, layer->feed_forward_norm);
-    add_linear(model, rows, &layer->gate_up, model->normed, NO_RESIDUAL, model->gate_up);
+    add_linear(model->net, rows, &layer->gate_up, model->normed, NONE, model->gate_up);
     add_gate(model, rows);
-    add_linear(model, rows, &layer->down, model->gated, model->x, model->x);
+    add_linear(model->net, rows, &layer->down, model->gated, model->x, model->x);
 }
 
 static void add_layers(const struct model *model, int64_t rows, kiln_operand ids)
 {
-    add_embedding(model, rows, ids);
+    add_embedding(model->net, rows, &model->embeddings, ids, model->x);
     for (int i = 0; i < model->config.layers; i++)
         add_layer(model, rows, &model->layers[i]);
 }
@@ -228,15 +181,78 @@ static void add_layers(const struct model *model, int64_t rows, kiln_operand ids
 static void add_logits(const struct model *model, int64_t rows, kiln_operand logits)
 {
     add_norm(model, rows, model->final_norm);
-    add_linear(model, rows, &model->head, model->normed, NO_RESIDUAL, logits);
+    add_linear(model->net, rows, &model->head, model->normed, NONE, logits);
+}
+
+/* ---- The same for one token. There a launch costs as much as a small matrix, so the steps are fused. ---- */
+
+/* y = rms_norm(x) * transpose(matrix), or without a gamma just the product. The caller may set more. */
+static kiln_decode_linear_desc fused_linear(const struct model *model, const struct matrix *matrix, kiln_operand x,
+                                            kiln_operand gamma, kiln_operand y)
+{
+    kiln_decode_linear_desc linear = kiln_decode_linear_defaults();
+    linear.in_features = matrix->in;
+    linear.out_features = matrix->out;
+    linear.epsilon = model->config.epsilon;
+    linear.x = x;
+    linear.gamma = gamma;
+    linear.w = matrix->w;
+    linear.packed = matrix->packed;
+    linear.y = y;
+    return linear;
+}
+
+/* The norm, the projection, the rotary embedding and the append. The queries land at the start of qkv. */
+static void add_fused_qkv(const struct model *model, const struct layer *layer)
+{
+    kiln_decode_qkv_desc qkv = kiln_decode_qkv_defaults();
+    qkv.in_features = layer->qkv.in;
+    qkv.heads = model->config.heads;
+    qkv.key_heads = model->config.key_heads;
+    qkv.head_size = model->config.head_size;
+    qkv.capacity = model->decoder.capacity;
+    qkv.epsilon = model->config.epsilon;
+    qkv.x = model->x;
+    qkv.gamma = layer->attention_norm;
+    qkv.w = layer->qkv.w;
+    qkv.packed = layer->qkv.packed;
+    qkv.cos = model->cos;
+    qkv.sin = model->sin;
+    qkv.lengths = model->decoder.position;
+    qkv.k_cache = layer->cache.k;
+    qkv.v_cache = layer->cache.v;
+    qkv.q = model->qkv;
+    add_step(model->net, &qkv.head);
+}
+
+static void add_fused_layer(const struct model *model, const struct layer *layer)
+{
+    add_fused_qkv(model, layer);
+    add_cached_attention(&model->decoder, &layer->cache, 1, model->qkv, model->attended);
+
+    kiln_decode_linear_desc output = fused_linear(model, &layer->output, model->attended, NONE, model->x);
+    output.residual = model->x;
+    add_step(model->net, &output.head);
+
+    kiln_decode_linear_desc up = fused_linear(model, &layer->gate_up, model->x, layer->feed_forward_norm, model->gated);
+    up.gated = true;
+    up.out_features = model->config.inner;
+    add_step(model->net, &up.head);
+
+    kiln_decode_linear_desc down = fused_linear(model, &layer->down, model->gated, NONE, model->x);
+    down.residual = model->x;
+    add_step(model->net, &down.head);
 }
 
 /* The graph of one token. It ends with decoding/kernels/choose_token.lua, which sets the inputs of its next replay. */
 static void capture_step(struct model *model, const struct options *options)
 {
     struct decoder *decoder = &model->decoder;
-    add_layers(model, 1, decoder->token);
-    add_logits(model, 1, decoder->logits);
+    add_embedding(model->net, 1, &model->embeddings, decoder->token, model->x);
+    for (int i = 0; i < model->config.layers; i++)
+        add_fused_layer(model, &model->layers[i]);
+    const kiln_decode_linear_desc head = fused_linear(model, &model->head, model->x, model->final_norm, decoder->logits);
+    add_step(model->net, &head.head);
     const kiln_top_k_desc top = add_top_k(decoder, decoder->vocabulary, options->top_k);
 
     kiln_choose_token_desc choose = kiln_choose_token_defaults();
@@ -327,10 +343,23 @@ static void print_perplexity(const struct model *model, const struct tokens *tex
 
 /* ---- The command line ---- */
 
+static int weight_bits_of(const char *name)
+{
+    if (strcmp(name, "f16") == 0)
+        return PLAIN_BITS;
+    if (strcmp(name, "int8") == 0)
+        return 8;
+    if (strcmp(name, "int4") != 0)
+        fail("--weights is '%s', and must be f16, int8 or int4", name);
+    return 4;
+}
+
 static struct options read_options(struct network *net, int argc, char **argv)
 {
     struct options options = {.max_tokens = INT32_MAX, .temperature = NAN};
+    const char *weights = "int8";
     const struct setting settings[] = {
+        {"weights", "FORM", "f16, or int8 (default) or int4, to which they are rounded on loading", .text = &weights},
         {"context", "N", "tokens that the caches hold, prompt and answer together (2048)", .count = &options.context},
         {"max-tokens", "N", "end the answer after N tokens", .count = &options.max_tokens},
         {"top-k", "K", "draw among the K likeliest tokens (1, or 50 with a temperature)", .count = &options.top_k},
@@ -342,6 +371,7 @@ static struct options read_options(struct network *net, int argc, char **argv)
         {"random-weights", NULL, "use seeded weights of config.json's shape, for timing", .flag = &net->is_seeded},
         {0}};
     read_command_line(net, argc, argv, &(struct command){"PROMPT", 0, 1, settings});
+    options.weight_bits = weight_bits_of(weights);
     if (net->input_count > 0 && options.perplexity_path)
         fail("give a prompt or --perplexity, but not both");
     if (net->input_count == 0 && !options.perplexity_path && !net->timed_replays)
@@ -432,7 +462,7 @@ int main(int argc, char **argv)
 {
     struct network net;
     struct options options = read_options(&net, argc, argv);
-    struct model model = {.net = &net, .config = read_llama_config(&net)};
+    struct model model = {.net = &net, .config = read_llama_config(&net), .weight_bits = options.weight_bits};
     fit_options(&options, &model.config);
 
     const bool has_input = net.input_count > 0 || options.perplexity_path;

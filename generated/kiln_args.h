@@ -649,6 +649,122 @@ static_assert(offsetof(kiln_cumsum_args, x) == 144, "layout");
 static_assert(offsetof(kiln_cumsum_args, y) == 168, "layout");
 #endif
 
+#ifndef KILN_PACKING_ARGS
+#define KILN_PACKING_ARGS
+typedef struct kiln_packing_args {
+    const void *scales;
+    const void *zeros;
+    uint64_t scales_row_bytes;
+    uint64_t zeros_row_bytes;
+    kiln_divisor group_size;
+} kiln_packing_args;
+static_assert(offsetof(kiln_packing_args, scales) == 0, "layout");
+static_assert(offsetof(kiln_packing_args, zeros) == 8, "layout");
+static_assert(offsetof(kiln_packing_args, scales_row_bytes) == 16, "layout");
+static_assert(offsetof(kiln_packing_args, zeros_row_bytes) == 24, "layout");
+static_assert(offsetof(kiln_packing_args, group_size) == 32, "layout");
+#endif
+
+#ifndef KILN_PROJECTION_ARGS
+#define KILN_PROJECTION_ARGS
+typedef struct kiln_projection_args {
+    uint32_t m;
+    uint32_t pairs;
+    uint32_t k;
+    uint32_t n;
+    kiln_divisor distance;
+    uint32_t alignment;
+    float epsilon;
+    float reciprocal_k;
+    const void *x;
+    uint64_t x_row_bytes;
+    const void *gamma;
+    const void *w;
+    uint64_t w_row_bytes;
+    const void *bias;
+    kiln_packing_args packing;
+} kiln_projection_args;
+static_assert(offsetof(kiln_projection_args, m) == 0, "layout");
+static_assert(offsetof(kiln_projection_args, pairs) == 4, "layout");
+static_assert(offsetof(kiln_projection_args, k) == 8, "layout");
+static_assert(offsetof(kiln_projection_args, n) == 12, "layout");
+static_assert(offsetof(kiln_projection_args, distance) == 16, "layout");
+static_assert(offsetof(kiln_projection_args, alignment) == 28, "layout");
+static_assert(offsetof(kiln_projection_args, epsilon) == 32, "layout");
+static_assert(offsetof(kiln_projection_args, reciprocal_k) == 36, "layout");
+static_assert(offsetof(kiln_projection_args, x) == 40, "layout");
+static_assert(offsetof(kiln_projection_args, x_row_bytes) == 48, "layout");
+static_assert(offsetof(kiln_projection_args, gamma) == 56, "layout");
+static_assert(offsetof(kiln_projection_args, w) == 64, "layout");
+static_assert(offsetof(kiln_projection_args, w_row_bytes) == 72, "layout");
+static_assert(offsetof(kiln_projection_args, bias) == 80, "layout");
+static_assert(offsetof(kiln_projection_args, packing) == 88, "layout");
+#endif
+
+#ifndef KILN_DECODE_LINEAR_ARGS
+#define KILN_DECODE_LINEAR_ARGS
+typedef struct kiln_decode_linear_args {
+    kiln_launch_args launch;
+    kiln_projection_args projection;
+    const void *y;
+    uint64_t y_row_bytes;
+    const void *residual;
+    uint64_t residual_row_bytes;
+    uint32_t is_gated;
+} kiln_decode_linear_args;
+static_assert(offsetof(kiln_decode_linear_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_decode_linear_args, projection) == 88, "layout");
+static_assert(offsetof(kiln_decode_linear_args, y) == 224, "layout");
+static_assert(offsetof(kiln_decode_linear_args, y_row_bytes) == 232, "layout");
+static_assert(offsetof(kiln_decode_linear_args, residual) == 240, "layout");
+static_assert(offsetof(kiln_decode_linear_args, residual_row_bytes) == 248, "layout");
+static_assert(offsetof(kiln_decode_linear_args, is_gated) == 256, "layout");
+#endif
+
+#ifndef KILN_DECODE_QKV_ARGS
+#define KILN_DECODE_QKV_ARGS
+typedef struct kiln_decode_qkv_args {
+    kiln_launch_args launch;
+    kiln_projection_args projection;
+    uint32_t heads;
+    uint32_t key_heads;
+    kiln_divisor head_pairs;
+    kiln_divisor tokens;
+    uint32_t position;
+    uint32_t limit;
+    const void *lengths;
+    const void *cos;
+    uint64_t cos_row_bytes;
+    const void *sin;
+    uint64_t sin_row_bytes;
+    const void *q;
+    uint64_t q_row_bytes;
+    const void *k_cache;
+    uint64_t k_row_bytes;
+    const void *v_cache;
+    uint64_t v_row_bytes;
+} kiln_decode_qkv_args;
+static_assert(offsetof(kiln_decode_qkv_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, projection) == 88, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, heads) == 224, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, key_heads) == 228, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, head_pairs) == 232, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, tokens) == 244, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, position) == 256, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, limit) == 260, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, lengths) == 264, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, cos) == 272, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, cos_row_bytes) == 280, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, sin) == 288, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, sin_row_bytes) == 296, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, q) == 304, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, q_row_bytes) == 312, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, k_cache) == 320, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, k_row_bytes) == 328, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, v_cache) == 336, "layout");
+static_assert(offsetof(kiln_decode_qkv_args, v_row_bytes) == 344, "layout");
+#endif
+
 #ifndef KILN_EMBEDDING_ARGS
 #define KILN_EMBEDDING_ARGS
 typedef struct kiln_embedding_args {
@@ -815,22 +931,6 @@ static_assert(offsetof(kiln_rowwise_args, gamma) == 168, "layout");
 static_assert(offsetof(kiln_rowwise_args, beta) == 176, "layout");
 static_assert(offsetof(kiln_rowwise_args, epsilon) == 184, "layout");
 static_assert(offsetof(kiln_rowwise_args, centres) == 188, "layout");
-#endif
-
-#ifndef KILN_PACKING_ARGS
-#define KILN_PACKING_ARGS
-typedef struct kiln_packing_args {
-    const void *scales;
-    const void *zeros;
-    uint64_t scales_row_bytes;
-    uint64_t zeros_row_bytes;
-    kiln_divisor group_size;
-} kiln_packing_args;
-static_assert(offsetof(kiln_packing_args, scales) == 0, "layout");
-static_assert(offsetof(kiln_packing_args, zeros) == 8, "layout");
-static_assert(offsetof(kiln_packing_args, scales_row_bytes) == 16, "layout");
-static_assert(offsetof(kiln_packing_args, zeros_row_bytes) == 24, "layout");
-static_assert(offsetof(kiln_packing_args, group_size) == 32, "layout");
 #endif
 
 #ifndef KILN_PACKED_EMBEDDING_ARGS
@@ -1325,6 +1425,8 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X(conv_transpose, 0x6e75da35u, 0x5d1d1edfu, 0x71a83b9eu, 0x97b34f9du, 0xb109b5b0u, 0xaf5baa49u, 0x2b2bee5fu, 0x661a3f00u, 0xea7e1492u, 0x87392969u, 0xcddd0506u, 0xa695e897u, 0xb29b45fbu, 0x6da850c1u, 0xbbb57fe7u) \
     X(copy, 0x6e75da35u, 0x69e60780u, 0xcd8563d1u, 0xf4be0a3bu, 0xb627af4eu, 0x25b2e4cdu, 0xd06e5478u, 0x749aa0a0u, 0x003d7c07u, 0x00874b71u, 0x92b06af7u, 0xe7ec5117u, 0x935868a4u, 0xfc9fc1f1u, 0x43b1db34u, 0xab220899u) \
     X(cumsum, 0x6e75da35u, 0x256e4d44u, 0xc3854f6fu, 0x8712f5eau, 0xd35ab662u, 0x1e8d8e12u, 0x776bb721u, 0x15ba81c6u, 0xf5e99b08u, 0x02d1f004u, 0x9a77a2a2u, 0x282482e5u, 0xdff76835u, 0xd6de8935u) \
+    X(decode_linear, 0x6e75da35u, 0x5990cd89u, 0xaa224548u, 0x71edc550u, 0xe4e08576u, 0x15251f82u, 0x7de383ddu) \
+    X(decode_qkv, 0x6e75da35u, 0x5990cd89u, 0x7e34dcdbu, 0x02d7790du, 0x7c29a12bu, 0xfc2d046eu, 0xd527ee97u, 0xff9fe77au, 0x223a9322u, 0xee4469efu, 0xb54d8e19u, 0xb4e4dbf4u, 0x947ec7c1u, 0x1fe256a7u, 0xa438b22bu, 0x0473d2a3u, 0x623fb019u, 0xeb9cba8cu, 0x399bf72au) \
     X(embedding, 0x6e75da35u, 0x39e05c7cu, 0x85eabe3fu, 0x78a40454u) \
     X(fill, 0x6e75da35u, 0x69e60780u, 0xcd8563d1u, 0xf4be0a3bu, 0xb86432c7u, 0xbed1e101u, 0x418f01bdu) \
     X(gather, 0x6e75da35u, 0x69e60780u, 0xf38fc0f5u, 0x644861c0u, 0xc678c735u, 0xe15b4519u, 0xfe3a0418u, 0x00934a10u, 0xb858bba5u, 0x9f753feau, 0xdc9b9850u, 0x98d224e3u, 0x1711038au) \
@@ -1373,6 +1475,12 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X("conv_transpose..nchw", conv_transpose) \
     X("copy..", copy) \
     X("cumsum..", cumsum) \
+    X("decode_linear.plain.", decode_linear) \
+    X("decode_linear.int4.", decode_linear) \
+    X("decode_linear.int8.", decode_linear) \
+    X("decode_qkv.plain.", decode_qkv) \
+    X("decode_qkv.int4.", decode_qkv) \
+    X("decode_qkv.int8.", decode_qkv) \
     X("embedding..", embedding) \
     X("fill..", fill) \
     X("gather..", gather) \
@@ -1492,6 +1600,12 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
 #define KILN_FORM_CONV_TRANSPOSE_NCHW {"conv_transpose", "", "nchw", 0xe}
 #define KILN_FORM_COPY {"copy", "", "", 0x3e1e}
 #define KILN_FORM_CUMSUM {"cumsum", "", "", 0x60e}
+#define KILN_FORM_DECODE_LINEAR_PLAIN {"decode_linear", "plain", "", 0x18c}
+#define KILN_FORM_DECODE_LINEAR_INT4 {"decode_linear", "int4", "", 0x18c}
+#define KILN_FORM_DECODE_LINEAR_INT8 {"decode_linear", "int8", "", 0x18c}
+#define KILN_FORM_DECODE_QKV_PLAIN {"decode_qkv", "plain", "", 0xc}
+#define KILN_FORM_DECODE_QKV_INT4 {"decode_qkv", "int4", "", 0xc}
+#define KILN_FORM_DECODE_QKV_INT8 {"decode_qkv", "int8", "", 0xc}
 #define KILN_FORM_EMBEDDING {"embedding", "", "", 0xe}
 #define KILN_FORM_FILL {"fill", "", "", 0x3e1e}
 #define KILN_FORM_GATHER {"gather", "", "", 0x3e1e}

@@ -37,7 +37,7 @@ $(call objects_of,examples/support/audio.c): OBJECT_FLAGS += $(AUDIO_FLAGS)
 tidy/examples/support/audio.c: TIDY_FLAGS += $(AUDIO_FLAGS)
 $(call objects_of,examples/support/audio.c) tidy/examples/support/audio.c: | audio-libraries
 
-SUPPORT_generate := $(NETWORK_SUPPORT) bpe config decoder chat
+SUPPORT_generate := $(NETWORK_SUPPORT) bpe config decoder chat matrix
 SUPPORT_transcribe := $(NETWORK_SUPPORT) bpe config decoder audio
 
 # The audio libraries stay shared, since libsndfile and soxr are under the LGPL.

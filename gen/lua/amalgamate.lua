@@ -42,7 +42,8 @@ local function unused_files(plan)
   for _, name in ipairs(optional_operations()) do
     unused[("runtime/src/ops/%s.c"):format(name)] = not baked[name]
   end
-  unused["runtime/src/pack_weights.c"] = not (baked.packed_linear or baked.packed_embedding)
+  local reads_packed_weights = baked.packed_linear or baked.packed_embedding or baked.decode_linear or baked.decode_qkv
+  unused["runtime/src/pack_weights.c"] = not reads_packed_weights
   unused["runtime/src/expression.c"] = not has_expression
   unused["runtime/src/expression_walk.c"] = not has_expression
   unused["runtime/src/expression_epilogue.c"] = not has_epilogue

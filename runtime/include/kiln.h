@@ -244,6 +244,8 @@ typedef enum kiln_op {
     KILN_OP_QUANTIZE = 34,
     KILN_OP_PACKED_LINEAR = 35,
     KILN_OP_PACKED_EMBEDDING = 36,
+    KILN_OP_DECODE_LINEAR = 37,
+    KILN_OP_DECODE_QKV = 38,
     KILN_OP_USER = 0x10000,      /* any of a user's own operations */
     KILN_OP_EXPRESSION = 0x10001 /* any of a manifest's expressions */
 } kiln_op;
@@ -1284,7 +1286,7 @@ static inline kiln_quantize_desc kiln_quantize_defaults(void)
     return desc;
 }
 
-/* ---- Operations on weights of 4 or 8 bits; see docs/quantization.md ---- */
+/* ---- Operations on weights of 4 or 8 bits; see docs/packed-weights.md ---- */
 
 /* A matrix in which weight = (q - zero) * scale, rounded to the dtype of the scales. Each group of neighbours in a row
  * has one scale and one zero point. kiln_pack_weights fills the three tensors. */
@@ -1360,6 +1362,67 @@ static inline kiln_packed_embedding_desc kiln_packed_embedding_defaults(void)
 {
     KILN_LINKED_DESC(kiln_packed_embedding, desc, KILN_OP_PACKED_EMBEDDING);
     desc.w = kiln_packed_weights_defaults();
+    return desc;
+}
+
+/* ---- Fused layers for one token or a few; see docs/decoding.md ---- */
+
+/* z = rms_norm(x) * transpose(w) + bias, and y = z + residual. The weights are `w`, or else `packed`. */
+typedef struct kiln_decode_linear_desc {
+    kiln_head head;
+    int64_t batch; /* default: 1 */
+    int64_t in_features, out_features;
+    bool gated;                 /* w has twice the rows, and z becomes silu(its first half) * its second half */
+    double epsilon;             /* of the norm; default: 1e-5 */
+    kiln_operand x;             /* [batch][in_features] of F16 or BF16 */
+    kiln_operand gamma;         /* [in_features]; optional: without it there is no norm */
+    kiln_operand w;             /* [out_features][in_features], if packed.bits is zero */
+    kiln_packed_weights packed; /* default: zero bits */
+    kiln_operand bias;          /* one for each row of the weights, of y's dtype; optional */
+    kiln_operand residual;      /* as y; optional; may be y */
+    kiln_operand y;             /* [batch][out_features]; may be F32 */
+} kiln_decode_linear_desc;
+
+KILN_API kiln_status kiln_decode_linear(kiln_context *ctx, const kiln_decode_linear_desc *desc);
+
+static inline kiln_decode_linear_desc kiln_decode_linear_defaults(void)
+{
+    KILN_LINKED_DESC(kiln_decode_linear, desc, KILN_OP_DECODE_LINEAR);
+    desc.batch = 1;
+    desc.epsilon = 1e-5;
+    desc.packed.group_size = kiln_packed_weights_defaults().group_size;
+    return desc;
+}
+
+/* rms_norm(x) * transpose(w) + bias gives the heads of q, then those of k, and then those of v. Whole heads of q and k
+ * turn as in kiln_rotary, and k and v go into their caches as in kiln_cache_append. */
+typedef struct kiln_decode_qkv_desc {
+    kiln_head head;
+    kiln_pairing pairing;
+    int64_t batch, tokens; /* default: 1 and 1 */
+    int64_t in_features, heads, key_heads, head_size;
+    int64_t capacity; /* rows for each head of a cache, and positions that the tables have */
+    int64_t position;
+    double epsilon;                /* of the norm; default: 1e-5 */
+    kiln_operand x;                /* [batch][tokens][in_features] of F16 or BF16 */
+    kiln_operand gamma;            /* [in_features]; optional: without it there is no norm */
+    kiln_operand w;                /* [(heads + 2 * key_heads) * head_size][in_features], if packed.bits is zero */
+    kiln_packed_weights packed;    /* default: zero bits */
+    kiln_operand bias;             /* one for each row of the weights; optional */
+    kiln_operand cos, sin;         /* [capacity][head_size / 2] of KILN_F32 */
+    kiln_operand lengths;          /* optional: [batch] of KILN_I32, the tokens that each sequence has before these */
+    kiln_operand k_cache, v_cache; /* [batch][key_heads][capacity][head_size] */
+    kiln_operand q;                /* [batch][tokens][heads * head_size] */
+} kiln_decode_qkv_desc;
+
+KILN_API kiln_status kiln_decode_qkv(kiln_context *ctx, const kiln_decode_qkv_desc *desc);
+
+static inline kiln_decode_qkv_desc kiln_decode_qkv_defaults(void)
+{
+    KILN_LINKED_DESC(kiln_decode_qkv, desc, KILN_OP_DECODE_QKV);
+    desc.batch = desc.tokens = 1;
+    desc.epsilon = 1e-5;
+    desc.packed.group_size = kiln_packed_weights_defaults().group_size;
     return desc;
 }
 

@@ -166,7 +166,7 @@ static bool pack_weights(kiln_call *call, const kiln_packed_weights *w, const ki
     if (!kiln_check_size(call, "rows", matrix.rows, 1, KILN_MAX_EXTENT) ||
         !kiln_check_size(call, "columns", matrix.columns, 1, KILN_MAX_EXTENT) ||
         !kiln_check_size(call, "w.group_size", w->group_size, KILN_GROUP_MULTIPLE, KILN_MAX_EXTENT) ||
-        !kiln_check_packing(call, w))
+        !kiln_check_packing(call, "w", w))
         return false;
 
     const unsigned halves = 1u << KILN_F16 | 1u << KILN_BF16;

@@ -52,6 +52,8 @@
     X(KILN_OP_QUANTIZE, quantize) \
     X(KILN_OP_PACKED_LINEAR, packed_linear) \
     X(KILN_OP_PACKED_EMBEDDING, packed_embedding) \
+    X(KILN_OP_DECODE_LINEAR, decode_linear) \
+    X(KILN_OP_DECODE_QKV, decode_qkv) \
     /* new operations go above this line */
 // clang-format on
 

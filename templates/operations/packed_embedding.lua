@@ -43,7 +43,12 @@ for _, class in ipairs({ "int4", "int8" }) do
     precisions = { "f16", "bf16" },
     params = PARAMS,
     variants = {
-      { name = "general", threads = THREADS, grid = { { "features", THREADS * PER_THREAD }, { "count", 1 } }, body = body },
+      {
+        name = "general",
+        threads = THREADS,
+        grid = { { "features", THREADS * PER_THREAD }, { "count", 1 } },
+        body = body,
+      },
     },
   }
 end

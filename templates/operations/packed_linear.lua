@@ -23,7 +23,7 @@ for _, class in ipairs({ "int4", "int8" }) do
         return tiled(cell, bits, name, shape)
       end)
       return lists.joined(
-        has_mma and { few_rows(cell, bits, 8) } or {},
+        { few_rows(cell, bits, has_mma and 8 or 1) },
         has_mma and is_plain and { few_rows(cell, bits, 16) } or {},
         tiles,
         { tiled(cell, bits, "general", shapes.GENERAL) }

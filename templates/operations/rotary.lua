@@ -11,10 +11,8 @@ local elements = require("common.elements")
 local flow = require("common.flow")
 local HEAD_TENSOR = require("kernels.attention.head_tensor")
 local lists = require("common.lists")
-local memory = require("common.memory")
+local rotation = require("kernels.cache.rotation")
 local tokens = require("kernels.cache.tokens")
-
-local NAN = "0f7FFFFFFF"
 
 local PARAMS = kiln.params("rotary", {
   { "step", tokens.params },
@@ -23,36 +21,6 @@ local PARAMS = kiln.params("rotary", {
   { "x", HEAD_TENSOR, prefix = "x_" }, { "y", HEAD_TENSOR, prefix = "y_" },
   { "cos", "ptr" }, { "cos_row_bytes", "u64" }, { "sin", "ptr" }, { "sin_row_bytes", "u64" },
 })
-
----@param address Int
----@param count integer
----@param in_table Predicate
----@return Register[] # NaN for a position that the table lacks, so that the mistake shows
-local function look_up(address, count, in_table)
-  local values = kiln.registers("f32", count, "factor")
-  for _, value in ipairs(values) do
-    ptx [[ mov.f32 $value, $NAN; ]]
-  end
-  memory.load_into("global.nc", "f32", values, address, in_table)
-  return values
-end
-
----@param a Register
----@param b Register
----@param cos Register
----@param sin Register
-local function rotate(a, b, cos, sin)
-  ptx [[
-  {
-    .reg .f32 %a_sin, %b_sin;
-    mul.rn.f32 %a_sin, $a, $sin;
-    mul.rn.f32 %b_sin, $b, $sin;
-    neg.f32    %b_sin, %b_sin;
-    fma.rn.f32 $a, $a, $cos, %b_sin;
-    fma.rn.f32 $b, $b, $cos, %a_sin;
-  }
-  ]]
-end
 
 ---@param is_half_split boolean
 ---@return fun(kernel: Kernel, args: Args, place: TokenPlace, width: integer)
@@ -75,12 +43,11 @@ local function rotary(is_half_split)
 
     local function turn()
       kiln.phase("Rotate")
-      local cos = look_up(args.cos + position * args.cos_row_bytes + pair * u64(4), width, in_table)
-      local sin = look_up(args.sin + position * args.sin_row_bytes + pair * u64(4), width, in_table)
+      local cos, sin = rotation.look_up(args, position, pair, width, in_table)
       local values = lists.joined(data:unpack(first_words, data:values(width)), data:unpack(second_words, data:values(width)))
       for i = 1, width do
         local a, b = is_half_split and i or 2 * i - 1, is_half_split and i + width or 2 * i
-        rotate(values[a], values[b], cos[i], sin[i])
+        rotation.rotate(values[a], values[b], cos[i], sin[i])
       end
       data:store("global", lists.slice(values, 0, width), data:at(y, first))
       data:store("global", lists.slice(values, width, width), data:at(y, second))

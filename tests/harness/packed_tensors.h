@@ -1,4 +1,4 @@
-/* Weights of 4 or 8 bits, laid out here as docs/quantization.md says, without kiln_pack_weights. */
+/* Weights of 4 or 8 bits, laid out here as docs/packed-weights.md says, without kiln_pack_weights. */
 #ifndef KILN_TESTS_PACKED_TENSORS_H
 #define KILN_TESTS_PACKED_TENSORS_H
 

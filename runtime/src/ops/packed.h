@@ -15,19 +15,20 @@
 #define PACKED_ZEROS(rows) {TENSOR(w.zeros, BYTES), SHAPE(rows, DERIVED_AT(1)), .key = "zeros", .is_optional = true}
 /* clang-format on */
 
-static inline bool kiln_check_packing(kiln_call *call, const kiln_packed_weights *w)
+/* `name` is that of the descriptor's field. */
+static inline bool kiln_check_packing(kiln_call *call, const char *name, const kiln_packed_weights *w)
 {
     if (w->bits != 4 && w->bits != 8)
-        return kiln_invalid(call, "w.bits is %d, and must be 4 or 8", w->bits);
+        return kiln_invalid(call, "%s.bits is %d, and must be 4 or 8", name, w->bits);
     return w->group_size % KILN_GROUP_MULTIPLE == 0 ||
-           kiln_invalid(call, "w.group_size is %" PRId64 ", and must be a multiple of 32", w->group_size);
+           kiln_invalid(call, "%s.group_size is %" PRId64 ", and must be a multiple of 32", name, w->group_size);
 }
 
 /* Checks the packing, and sets the derived extents and the form, which is one for 4 bits and the next for 8. */
-static inline bool kiln_check_packed_problem(kiln_call *call, kiln_problem *problem, const kiln_packed_weights *w,
-                                             int64_t columns)
+static inline bool kiln_check_packed_problem(kiln_call *call, kiln_problem *problem, const char *name,
+                                             const kiln_packed_weights *w, int64_t columns)
 {
-    if (!kiln_check_packing(call, w))
+    if (!kiln_check_packing(call, name, w))
         return false;
     problem->form += w->bits == 8;
     problem->derived[0] = kiln_packed_words(w, columns);

@@ -22,7 +22,7 @@ static const kiln_tensor_spec packed_linear_tensors[] = {
 static bool check_packed_linear(kiln_call *call, kiln_problem *problem)
 {
     const DESC *desc = problem->desc;
-    return kiln_check_packed_problem(call, problem, &desc->w, desc->in_features);
+    return kiln_check_packed_problem(call, problem, "w", &desc->w, desc->in_features);
 }
 
 static bool lower_packed_linear(kiln_call *call, const kiln_problem *problem)

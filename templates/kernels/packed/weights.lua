@@ -7,6 +7,7 @@
 -- the fraction of a float whose last place is worth 1, and the same float with the zero point is subtracted.
 local elements = require("common.elements")
 local flow = require("common.flow")
+local halves = require("kernels.packed.halves")
 local lists = require("common.lists")
 local memory = require("common.memory")
 
@@ -72,9 +73,9 @@ function PackedWeights:fetch(row, k, count, exists, is_aligned)
   for first = 0, #words - 1, per_access do
     memory.load_into("global.nc", "b32", lists.slice(words, first, per_access), address + 4 * first, exists)
   end
-  local packing, halves = self.args.packing, elements.of(self.cell, "weight")
+  local packing, weight = self.args.packing, elements.of(self.cell, "weight")
   local group, zero = k // packing.group_size, u32.variable(1 << (self.bits - 1))
-  local scale = halves:fetch("global.nc", 1, halves:at(row.scales, group), exists)[1]
+  local scale = weight:fetch("global.nc", 1, weight:at(row.scales, group), exists)[1]
   ptx [[ ${flow.guard(packing.zeros:ne(0, exists))}ld.global.nc.u8 $zero, [${row.zeros + u64(group)}]; ]]
   return { words = words, scale = scale, zero = zero }
 end
@@ -128,8 +129,8 @@ end
 ---@param piece PackedPiece
 ---@return Register
 function PackedWeights:pair_through_f32(word, index, piece)
-  local halves, values = elements.of(self.cell, "weight"), {}
-  local scale = halves:unpack({ piece.scale }, halves:values(1))[1]
+  local weight, values = elements.of(self.cell, "weight"), {}
+  local scale = weight:unpack({ piece.scale }, weight:values(1))[1]
   for half = 0, 1 do
     local place = self.bits == 4 and 4 * index + 16 * half or 16 * index + 8 * half
     local value = masked_into(u32(word) >> place, (1 << self.bits) - 1, F32_TWO_TO_23)
@@ -139,7 +140,7 @@ function PackedWeights:pair_through_f32(word, index, piece)
     ]]
     values[half + 1] = value
   end
-  return halves:pack(values)[1]
+  return weight:pack(values)[1]
 end
 
 ---@param piece PackedPiece
@@ -153,13 +154,11 @@ function PackedWeights:unpack(piece)
       local pair
       if is_f16 then
         pair = f16_pair(self.bits, word, index, zeros)
-        ptx [[ mul.rn.f16x2 $pair, $pair, $scales; ]]
+        halves.multiply(self.cell, pair, scales)
       elseif self.bits == 4 and self.cell.target.packed_cvt then
         pair = masked_into(u32(word) >> (4 * index), 0x000f000f, BF16_128)
-        ptx [[
-          fma.rn.bf16x2 $pair, $pair, ${as_bits(BF16_ONE)}, ${as_bits(zeros | BF16_128 | BF16_SIGN)};
-          fma.rn.bf16x2 $pair, $pair, $scales, ${as_bits(BF16_SIGN)}; // adding minus zero changes nothing
-        ]]
+        ptx [[ fma.rn.bf16x2 $pair, $pair, ${as_bits(BF16_ONE)}, ${as_bits(zeros | BF16_128 | BF16_SIGN)}; ]]
+        halves.multiply(self.cell, pair, scales)
       else
         pair = self:pair_through_f32(word, index, piece)
       end
