@@ -15,6 +15,8 @@ from compare import Finding, at_most
 from tokenizers import pre_tokenizers
 
 TEXT = Path(__file__).with_name("perplexity.txt")
+F16 = ("--weights", "f16")
+GROUP_SIZE = 32
 
 # Each prompt, with the most tokens of its answer.
 PROMPTS = [
@@ -72,14 +74,16 @@ def compare_ids(example: Example, name: str, folder: Path) -> Iterator[Finding]:
     yield same(f"{name}: token ids of a chat", ids_of(folder, HARD_TEXTS[4]), chat_ids(tokenizer, HARD_TEXTS[4]))
 
 
-def compare_answer(example: Example, name: str, folder: Path, prompt: str, count: int) -> Iterator[Finding]:
+def compare_answer(
+    example: Example, name: str, folder: Path, prompt: str, count: int, form: tuple[str, str] = F16
+) -> Iterator[Finding]:
     tokenizer = load_tokenizer(folder)
     ids = chat_ids(tokenizer, prompt)
     expected = load_model(folder).generate(
         torch.tensor([ids]), max_new_tokens=count, do_sample=False, output_logits=True, return_dict_in_generate=True
     )
     answer = expected.sequences[0, len(ids) :].tolist()
-    output, saved = example.run("--max-tokens", count, folder, prompt)
+    output, saved = example.run(*form, "--max-tokens", count, folder, prompt)
     tokens = same(f"{name}: {len(answer)} greedy tokens after {len(ids)}", saved["chosen"].tolist(), answer)
     yield tokens
     if tokens.holds:
@@ -92,7 +96,7 @@ def compare_answer(example: Example, name: str, folder: Path, prompt: str, count
 def compare_perplexity(example: Example, name: str, folder: Path) -> Finding:
     ids = torch.tensor([load_tokenizer(folder).encode(TEXT.read_text())])
     expected = float(load_model(folder)(ids, labels=ids).loss.exp())
-    found = float(re.findall(r"tokens is (\S+)", example.output("--perplexity", TEXT, folder))[0])
+    found = float(re.findall(r"tokens is (\S+)", example.output(*F16, "--perplexity", TEXT, folder))[0])
     return at_most(f"{name}: perplexity {found} against {expected:.4f}, off by", abs(found / expected - 1), 1e-2)
 
 
@@ -132,11 +136,40 @@ def make_small_model(folder: Path) -> None:
     transformers.LlamaForCausalLM(config).half().save_pretrained(folder, max_shard_size="150KB")
 
 
+def make_exact_copy(source: Path, folder: Path, bits: int) -> None:
+    """Moves every weight to a level of so many bits. Quantising this copy changes nothing, so the limits of f16 hold."""
+    model, largest = load_model(source), 2**bits - 1
+    for matrix in (parameter for parameter in model.parameters() if parameter.dim() == 2):
+        for group in matrix.split(GROUP_SIZE, dim=1):
+            scale = 2 ** (2 * group.abs().amax(1, keepdim=True) / largest).log2().round()
+            zero = largest // 2 + torch.randint(-2, 3, scale.shape)
+            levels = (group / scale + zero).round().clamp(0, largest)
+            levels[:, 0], levels[:, 1] = 0, largest  # the quantiser finds the scale from a group's range
+            group.copy_((levels - zero) * scale)
+    model.save_pretrained(folder)
+    load_tokenizer(source).save_pretrained(folder)
+
+
+def compare_quantised(example: Example, source: Path) -> Iterator[Finding]:
+    prompt, count = TEXT.read_text()[:300], 10
+    for bits in (8, 4):
+        form, folder = ("--weights", f"int{bits}"), example.scratch / f"int{bits}"
+        make_exact_copy(source, folder, bits)
+        yield from compare_answer(example, f"the small model in {bits} bits", folder, prompt, count, form)
+
+    def first_logits(*form: str) -> torch.Tensor:
+        return example.run(*form, "--max-tokens", 1, source, prompt)[1]["logits"]
+
+    exact, default, four = first_logits(*F16), first_logits(), first_logits("--weights", "int4")
+    is_ordered = 0 < float((default - exact).norm()) < float((four - exact).norm())
+    yield Finding("other weights are rounded, and by default more finely than to 4 bits", is_ordered)
+
+
 def compare_endings(example: Example, folder: Path) -> Iterator[Finding]:
     prompt = "Clay"
     room = 5
     context = len(chat_ids(load_tokenizer(folder), prompt)) + room
-    answer = example.run("--context", context, folder, prompt)[1]["chosen"].tolist()
+    answer = example.run(*F16, "--context", context, folder, prompt)[1]["chosen"].tolist()
     yield same("an answer ends when the context is full", len(answer), room)
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [3, answer[2]]}))
     yield from compare_answer(example, "with a second end token", folder, prompt, room)
@@ -168,6 +201,7 @@ def check_messages(example: Example) -> Iterator[Finding]:
     yield example.refuses("an empty prompt", "the prompt is empty", model, "")
     yield example.refuses("a prompt longer than the context", "raise --context", model, "word " * 3000)
     yield example.refuses("a context longer than the model's", "the model has only", "--context", 10**9, model, "Hi")
+    yield example.refuses("another form of weights", "must be f16, int8 or int4", "--weights", "int2", model, "Hi")
     yield example.refuses("a prompt in Latin-1", "not UTF-8", model, "caf\udce9")
     transformers.GPT2Config().save_pretrained(other)
     yield example.refuses("a model of another architecture", "its model_type is 'gpt2'", other, "Hi")
@@ -186,6 +220,9 @@ def check_other_weights(example: Example, folder: Path) -> Iterator[Finding]:
     model.save_pretrained(damaged)
     load_tokenizer(folder).save_pretrained(damaged)
     yield example.refuses("a model that gives NaN", "the logits are not numbers", "--max-tokens", 2, damaged, "Hi")
+    model.lm_head.weight[5, 7] = torch.inf
+    model.save_pretrained(damaged)
+    yield example.refuses("quantising an infinite weight", "cannot quantise lm_head", damaged, "Hi")
 
 
 def compare(example: Example) -> Iterator[Finding]:
@@ -201,6 +238,7 @@ def compare(example: Example) -> Iterator[Finding]:
     yield from compare_ids(example, "a small Llama 3", small)
     yield from compare_answer(example, "a small Llama 3", small, TEXT.read_text(), 40)
     yield compare_perplexity(example, "a small Llama 3", small)
+    yield from compare_quantised(example, small)
     yield from compare_endings(example, small)
     yield from check_draws(example, small)
     yield from check_other_weights(example, small)

@@ -181,6 +181,8 @@ static bool pack_weights(kiln_call *call, const kiln_packed_weights *w, const ki
         return false;
     if (kiln_overlap(&from, &words) || kiln_overlap(&from, &scales) || kiln_overlap(&from, &zeros))
         return kiln_invalid(call, "w overlaps source; give it buffers of its own");
+    if (kiln_overlap(&words, &scales) || kiln_overlap(&words, &zeros) || kiln_overlap(&scales, &zeros))
+        return kiln_invalid(call, "the tensors of w overlap one another; give each a buffer of its own");
 
     for (uint64_t index = 0; index < (uint64_t)matrix.rows; index++) {
         const kiln_packed_row row = {

@@ -96,6 +96,7 @@ static void packing_names_what_it_cannot_take(void **state)
     assert_packing_refused(p.w.words.data = NULL, KILN_INVALID_ARGUMENT, "w.words has no data");
     assert_packing_refused(p.w.words.bytes = 100, KILN_BUFFER_TOO_SMALL, "w.words holds 100 bytes");
     assert_packing_refused(p.w.words.data = p.source_bits, KILN_INVALID_ARGUMENT, "w overlaps source");
+    assert_packing_refused(p.w.zeros.data = p.w.words.data, KILN_INVALID_ARGUMENT, "overlap one another");
     assert_packing_refused(set_weight(&p, 2 * COLUMNS + 7, INFINITY), KILN_INVALID_ARGUMENT, "source[2][7] is inf");
     assert_packing_refused(set_weight(&p, 3, 1e5), KILN_INVALID_ARGUMENT, "[0][3] is 100000, which is no finite f16");
     assert_packing_refused((p.source.dtype = KILN_F16, p.source_bits[0] = 0x7e00), KILN_INVALID_ARGUMENT, "is nan");

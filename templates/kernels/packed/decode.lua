@@ -61,33 +61,37 @@ local function body(kernel, args, thread, shape, finish)
     return first, (first + layer.distance):min(layer.n - 1)
   end
   local function x_row(row)
-    return layer.x + (first_row + row:min(rows - 1)) * layer.x_row_bytes
+    return layer.x + (first_row + row) * layer.x_row_bytes
   end
 
-  local x = { rows = rows, row = x_row }
-  local norm = FusedNorm.new(kernel, layer, thread, shape, x, memory.shared(shape.shared_bytes))
+  local norm = FusedNorm.new(kernel, layer, shape, memory.shared(shape.shared_bytes))
   local sums_at = stream.multiply(kernel, thread, shape, {
     depth = layer.k,
     weights = shape.bits == 16 and PlainWeights.new(kernel, layer) or PackedWeights.new(kernel, layer, shape.bits),
     rows_of = columns_of,
+    rows = rows,
     x_row = x_row,
-    prepare = function(row)
-      return norm:scaler(row:min(rows - 1))
+    meanwhile = function()
+      norm:add_squares(thread, rows, x_row)
+    end,
+    prepare = function(row, length)
+      return norm:scaler(row:min(rows - 1), length)
     end,
     shared = memory.shared(),
   })
 
   kiln.phase("Finish a pair")
-  assert(shape.rows * shape.pairs <= stream.THREADS, "each pair of results needs a thread")
-  local row, pair = thread:divmod(shape.pairs)
-  flow.return_if(row:ge(rows) | (first_pair + pair):ge(layer.pairs))
-  local values, columns, bias = sums_at(row, pair), { columns_of(pair) }, elements.of(kernel, "bias")
-  norm:finish(row, values)
-  for index, value in ipairs(values) do
-    local term = bias:load("global.nc", 1, bias:at(layer.bias, columns[index]), layer.bias:ne(0))[1]
-    ptx [[ add.rn.f32 $value, $value, $term; ]]
-  end
-  finish(kernel, args, { row = first_row + row, index = first_pair + pair, columns = columns, values = values })
+  local own_row, pair = thread:divmod(shape.pairs)
+  flow.return_if((first_pair + pair):ge(layer.pairs))
+  flow.for_range(own_row, rows, stream.THREADS // shape.pairs, function(row)
+    local values, columns, bias = sums_at(row, pair), { columns_of(pair) }, elements.of(kernel, "bias")
+    norm:finish(row, values)
+    for index, value in ipairs(values) do
+      local term = bias:load("global.nc", 1, bias:at(layer.bias, columns[index]), layer.bias:ne(0))[1]
+      ptx [[ add.rn.f32 $value, $value, $term; ]]
+    end
+    finish(kernel, args, { row = first_row + row, index = first_pair + pair, columns = columns, values = values })
+  end)
 end
 
 ---@param name string
@@ -123,7 +127,7 @@ function decode.operation(name, precisions, members, finish)
       precisions = precisions,
       params = params,
       variants = function(cell)
-        local rows = mma.is_available(cell) and 8 or 1
+        local rows = mma.is_available(cell) and 2 or 1
         return {
           variant("rows" .. rows, stream.shape(bits, rows, PAIRS, true), finish),
           variant("general", stream.shape(bits, 1, PAIRS, false), finish),

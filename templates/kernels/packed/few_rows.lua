@@ -22,6 +22,7 @@ local function body(kernel, args, thread, shape)
   local across, down = grid.position(args, 2)
   local columns = { first = across * (2 * shape.pairs), count = args.n }
   local rows = { first = down * shape.rows, count = args.m }
+  local rows_here = (args.m - rows.first):min(shape.rows)
   local function columns_of(pair)
     return sources.clamped(columns, 2 * pair), sources.clamped(columns, 2 * pair + 1)
   end
@@ -30,14 +31,15 @@ local function body(kernel, args, thread, shape)
     depth = args.k,
     weights = PackedWeights.new(kernel, args, shape.bits),
     rows_of = columns_of,
+    rows = rows_here,
     x_row = function(row)
-      return args.x + sources.clamped(rows, row) * args.x_row_bytes
+      return args.x + (rows.first + row) * args.x_row_bytes
     end,
     shared = memory.shared(),
   })
 
   local own_row, own_pair = thread:divmod(shape.pairs)
-  flow.return_if(own_row:ge((args.m - rows.first):min(shape.rows)))
+  flow.return_if(own_row:ge(rows_here))
   local vectors = {}
   for row = 0, shape.rows - 1, stream.THREADS // shape.pairs do
     table.insert(vectors, { row = row, column = 0, values = sums_at(own_row + row, own_pair) })

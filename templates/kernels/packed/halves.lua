@@ -1,27 +1,34 @@
 -- Runs of 16-bit floats that stay as they lie in memory, two to a word.
 local elements = require("common.elements")
+local lists = require("common.lists")
 
 local halves = { PER_VECTOR = 8 }
 
----Starts to load 8 elements of a row, with zeros for those past its end.
+---@class HalfRow
+---@field address Int
+---@field length Int
+---@field is_aligned boolean both are multiples of 16 bytes
+
+---Starts to load consecutive elements of a row, with zeros for those past its end.
 ---@param cell Cell
----@param row Int its address
+---@param row HalfRow
 ---@param k Int the place of the first: a multiple of 8
----@param length Int of the row
----@param is_aligned boolean the row's address and length are multiples of 16 bytes
+---@param count integer a multiple of 8
 ---@return Register[] words
-function halves.fetch(cell, row, k, length, is_aligned)
-  local input = elements.of(cell, "input")
-  local address = input:at(row, k)
-  if is_aligned then
-    return input:fetch("global.nc", halves.PER_VECTOR, address, k:lt(length))
+function halves.fetch(cell, row, k, count)
+  local input, words = elements.of(cell, "input"), {}
+  local address, left = input:at(row.address, k), s32(row.length - k)
+  local function fetch(ahead, length)
+    return input:fetch("global.nc", length, address + ahead * input.bytes, left:gt(ahead))
   end
-  local function single(index)
-    return input:fetch("global.nc", 1, address + index * input.bytes, (k + index):lt(length))[1]
-  end
-  local words = input:words(halves.PER_VECTOR)
-  for index, word in ipairs(words) do
-    ptx [[ prmt.b32 $word, ${single(2 * index - 2)}, ${single(2 * index - 1)}, 0x5410; ]]
+  for ahead = 0, count - 1, row.is_aligned and halves.PER_VECTOR or 2 do
+    if row.is_aligned then
+      words = lists.joined(words, fetch(ahead, halves.PER_VECTOR))
+    else
+      local word = kiln.register("b32", "word")
+      ptx [[ prmt.b32 $word, ${fetch(ahead, 1)[1]}, ${fetch(ahead + 1, 1)[1]}, 0x5410; ]]
+      table.insert(words, word)
+    end
   end
   return words
 end

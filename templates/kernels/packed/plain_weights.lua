@@ -20,19 +20,21 @@ function PlainWeights:row(index)
   return self.args.w + index * self.args.w_row_bytes
 end
 
----A piece has 8 weights. A row has no padding, so its length says which of them exist.
----@param row Int
+---A row has no padding, so its length says which of the weights exist.
+---@param address Int
 ---@param k Int
+---@param count integer
 ---@param is_aligned boolean
----@return Register[] words
-function PlainWeights:fetch(row, k, _, _, is_aligned) -- luacheck: no redefined
-  return halves.fetch(self.cell, row, k, self.args.k, is_aligned)
+---@return { words: Register[] }
+function PlainWeights:fetch(address, k, count, _, is_aligned)
+  local row = { address = address, length = self.args.k, is_aligned = is_aligned }
+  return { words = halves.fetch(self.cell, row, k, count) }
 end
 
----@param words Register[]
+---@param piece { words: Register[] }
 ---@return Register[]
-function PlainWeights.unpack(_, words)
-  return words
+function PlainWeights.unpack(_, piece)
+  return piece.words
 end
 
 return PlainWeights

@@ -31,23 +31,30 @@ function FusedNorm.shared_bytes(shape)
   return shape.rows * ROW_BYTES
 end
 
----Adds up the squares of the block's rows, if the call has a gamma. The whole block calls this.
 ---@param kernel Kernel
 ---@param args Args
----@param thread Thread
 ---@param shape StreamShape
----@param x { rows: Int, row: fun(row: Int): Int } how many rows the block has, and the address of each
 ---@param shared Int the address of FusedNorm.shared_bytes
----@return FusedNorm
-function FusedNorm.new(kernel, args, thread, shape, x, shared)
+---@return FusedNorm # whose methods do nothing if the call has no gamma
+function FusedNorm.new(kernel, args, shape, shared)
+  local norm = { kernel = kernel, args = args, shape = shape, shared = shared, is_wanted = args.gamma:ne(0) }
+  return setmetatable(norm, FusedNorm)
+end
+
+---The whole block calls this, before the other methods.
+---@param thread Thread
+---@param rows Int of x in the block
+---@param x_row fun(row: Int): Int the address of one
+function FusedNorm:add_squares(thread, rows, x_row)
   kiln.phase("Add up the squares of x")
-  local input, is_wanted = elements.of(kernel, "input"), args.gamma:ne(0)
-  flow.when(is_wanted, function()
-    flow.do_range(0, x.rows, 1, function(row)
-      local address, sum = x.row(row), input:zeros(1)[1]
+  local kernel, args, shape, shared = self.kernel, self.args, self.shape, self.shared
+  local input = elements.of(kernel, "input")
+  flow.when(self.is_wanted, function()
+    flow.do_range(0, rows, 1, function(row)
+      local x, sum = { address = x_row(row), length = args.k, is_aligned = shape.is_aligned }, input:zeros(1)[1]
       flow.do_range(0, args.k, stream.THREADS * halves.PER_VECTOR, function(first)
         local k = first + thread * halves.PER_VECTOR
-        for _, value in ipairs(input:unpack(halves.fetch(kernel, address, k, args.k, shape.is_aligned))) do
+        for _, value in ipairs(input:unpack(halves.fetch(kernel, x, k, halves.PER_VECTOR))) do
           ptx [[ fma.rn.f32 $sum, $value, $value, $sum; ]]
         end
       end)
@@ -56,7 +63,6 @@ function FusedNorm.new(kernel, args, thread, shape, x, shared)
     end)
     ptx [[ bar.sync 0; ]]
   end)
-  return setmetatable({ kernel = kernel, args = args, shape = shape, shared = shared, is_wanted = is_wanted }, FusedNorm)
 end
 
 ---@param row Int one that the block has
@@ -80,23 +86,26 @@ function FusedNorm:factors(row)
 end
 
 ---@param row Int one that the block has
----@return fun(vectors: StreamedVector[]) # multiplies parts of that row by s and gamma
-function FusedNorm:scaler(row)
+---@param length Int of the part of it that the lane reads
+---@return RewriteRuns # multiplies parts of that row by s and gamma
+function FusedNorm:scaler(row, length)
   local kernel, args = self.kernel, self.args
   local both_s = memory.zeros("b32", 1, "both_s")[1]
   flow.when(self.is_wanted, function()
     local s = self:factors(row)
     ptx [[ mov.b32 $both_s, ${elements.of(kernel, "input"):pack({ s, s })[1]}; ]]
   end)
-  return function(vectors)
-    flow.when(self.is_wanted, function()
-      for _, vector in ipairs(vectors) do
-        for index, gamma in ipairs(halves.fetch(kernel, args.gamma, vector.k, args.k, self.shape.is_aligned)) do
-          halves.multiply(kernel, vector.words[index], both_s)
-          halves.multiply(kernel, vector.words[index], gamma)
+  local gamma = { address = args.gamma, length = self.is_wanted:select(length, 0), is_aligned = self.shape.is_aligned }
+  return function(places, runs)
+    for run, words in ipairs(runs) do
+      local factors = halves.fetch(kernel, gamma, places[run], 2 * #words) -- before the branch, so that it starts early
+      flow.when(self.is_wanted, function()
+        for index, word in ipairs(words) do
+          halves.multiply(kernel, word, both_s)
+          halves.multiply(kernel, word, factors[index])
         end
-      end
-    end)
+      end)
+    end
   end
 end
 

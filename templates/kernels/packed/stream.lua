@@ -1,33 +1,33 @@
 -- The products of some rows of weights with a few rows of x, for layers whose time goes to reading the weights once.
 --
--- A warp has 8 pairs of rows of the weights, and four lanes share each pair. A lane loads 16 bytes of both rows straight
--- into registers, unpacks them there, and hands them to mma.sync as its A. The rows of x are its B, so 8 of them cost
--- no more than one. A dot product does not care about the order of its terms: a lane multiplies whatever part of the
--- depth it has loaded by the same part of x. Without tensor cores a block has one row of x, and multiplies in f32.
+-- A warp has 8 pairs of rows of the weights, and four lanes share each pair. A lane loads 16 bytes of both rows
+-- straight into registers, and unpacks them there. A dot product does not care about the order of its terms, so a lane
+-- multiplies whatever part of the depth it has loaded by the same part of x. units.lua has three ways to do that.
 --
+-- A warp fetches the next step's weights before it multiplies this step's, so that memory never waits for the math.
 -- Warps that have the same pairs take turns along the depth, and their sums meet in shared memory, in a fixed order.
-local elements = require("common.elements")
 local flow = require("common.flow")
 local halves = require("kernels.packed.halves")
 local lists = require("common.lists")
 local memory = require("common.memory")
-local mma = require("common.mma")
-local reduce = require("common.reduce")
+local units = require("kernels.packed.units")
+local warp = require("common.warp")
 
 local stream = { WARPS = 4 }
 stream.THREADS = 32 * stream.WARPS
 
-local LANES_PER_PAIR, PAIRS_PER_WARP, ROWS_PER_MMA = 4, 8, 8
+local LANES_PER_PAIR, PAIRS_PER_WARP, ROWS_PER_MMA = units.QUAD, 8, units.ROWS_PER_MMA
+local ALIGNED_LANE_DEPTH = 32 -- one load of 4-bit weights, or four of 16-bit ones
 local SUM_BYTES = 4
 local ROW_PADDING = 4 -- sums, which spread a warp's stores over the banks of shared memory
 
 ---@class StreamShape
 ---@field bits integer of a weight: 4, 8 or 16
----@field rows integer of x in a block: 8 or 16 on tensor cores, and else 1
+---@field rows integer of x in a block: 2, 8 or 16 on tensor cores, and else 1
 ---@field pairs integer of rows of the weights in a block
 ---@field is_aligned boolean the rows of x and of the weights are whole vectors of 16 bytes
 ---@field piece_depth integer weights of one row that a lane fetches together
----@field pieces integer of each of its rows that a lane has in flight
+---@field lane_depth integer weights of one row that a lane has in a step
 ---@field turns integer warps that have the same pairs
 ---@field step_depth integer that a block covers in one step
 ---@field row_bytes integer of one turn's sums for one row of x, in shared memory
@@ -41,7 +41,7 @@ local ROW_PADDING = 4 -- sums, which spread a warp's stores over the banks of sh
 ---@return StreamShape
 function stream.shape(bits, rows, pairs, is_aligned)
   local piece_depth = is_aligned and 8 * memory.VECTOR_BYTES // bits or halves.PER_VECTOR
-  local lane_depth = is_aligned and 32 or piece_depth
+  local lane_depth = is_aligned and ALIGNED_LANE_DEPTH or piece_depth
   local turns = stream.WARPS * PAIRS_PER_WARP // pairs
   local row_bytes = (2 * pairs + ROW_PADDING) * SUM_BYTES
   local turn_bytes = math.max(rows, ROWS_PER_MMA) * row_bytes
@@ -51,7 +51,7 @@ function stream.shape(bits, rows, pairs, is_aligned)
     pairs = pairs,
     is_aligned = is_aligned,
     piece_depth = piece_depth,
-    pieces = lane_depth // piece_depth,
+    lane_depth = lane_depth,
     turns = turns,
     step_depth = turns * LANES_PER_PAIR * lane_depth,
     row_bytes = row_bytes,
@@ -60,41 +60,78 @@ function stream.shape(bits, rows, pairs, is_aligned)
   }
 end
 
----Eight elements of a row of x.
----@class StreamedVector
----@field k Int the place of the first
----@field words Register[]
+---@alias RewriteRuns fun(places: Int[], runs: Register[][]) changes the words of some runs of a row, in place
 
 ---@class StreamedProduct
 ---@field depth Int
 ---@field weights PackedWeights|PlainWeights
 ---@field rows_of fun(pair: Int): Int, Int the two rows of the weights for one of the block's pairs
----@field x_row fun(row: Int): Int the address of one of the block's rows of x
----@field prepare? fun(row: Int): fun(vectors: StreamedVector[]) gives what rewrites a step's part of that row in place
+---@field rows Int of x that the block has
+---@field x_row fun(row: Int): Int the address of one of them
+---@field meanwhile? fun() runs in the whole block while the first weights are on their way
+---@field prepare? fun(row: Int, length: Int): RewriteRuns for a row of x that a lane loads
 ---@field shared Int the address of the shape's shared_bytes
 
----sums += a * transpose(b), over 8 of the depth in each lane.
----@param kernel Kernel
+---Where one of a lane's weights lies in its warp's part of a step.
+---@param lane Int
 ---@param shape StreamShape
----@param sums RegisterTile
----@param a Register[][] the words of the lane's two rows of weights
----@param b Register[][] the words of its rows of x
-local function multiply(kernel, shape, sums, a, b)
-  local function as_tile(rows)
-    return mma.tile(#rows, #rows[1], function(i, j)
-      return { rows[i + 1][j + 1] }
-    end)
-  end
-  if shape.rows > 1 then
-    return mma.multiply(kernel, sums, as_tile(a), as_tile(b))
-  end
-  local input = elements.of(kernel, "input")
-  local x = input:unpack(b[1])
-  for i, words in ipairs(a) do
-    local sum = sums:row(i - 1)[1]
-    for index, weight in ipairs(input:unpack(words)) do
-      ptx [[ fma.rn.f32 $sum, $weight, ${x[index]}, $sum; ]]
+---@param index Operand among those that the lane has of one row
+---@return Int
+local function place_of_weight(lane, shape, index)
+  local piece = lane % LANES_PER_PAIR + index // shape.piece_depth * LANES_PER_PAIR
+  return piece * shape.piece_depth + index % shape.piece_depth
+end
+
+---One step of a lane's two rows of weights, on their way from memory.
+---@class FetchedWeights
+---@field pieces table[][] of each row
+---@field registers Operand[] all that they hold
+
+---@param lane Int
+---@param shape StreamShape
+---@param product StreamedProduct
+---@param pair Int
+---@return fun(first: Int): FetchedWeights # for the warp's part of a step
+local function weight_fetcher(lane, shape, product, pair)
+  local weights = product.weights
+  local rows = lists.map({ product.rows_of(pair) }, function(index)
+    return weights:row(index)
+  end)
+  return function(first)
+    local fetched = { pieces = { {}, {} }, registers = {} }
+    for index = 0, shape.lane_depth - 1, shape.piece_depth do
+      local k = first + place_of_weight(lane, shape, index)
+      for which, row in ipairs(rows) do
+        local piece = weights:fetch(row, k, shape.piece_depth, k:lt(product.depth), shape.is_aligned)
+        table.insert(fetched.pieces[which], piece)
+        fetched.registers = lists.joined(fetched.registers, piece.words, { piece.scale, piece.zero })
+      end
     end
+    return fetched
+  end
+end
+
+---@param kernel Kernel
+---@param lane Int
+---@param shape StreamShape
+---@param product StreamedProduct
+---@param load XLoad
+---@return fun(first: Int): Register[] # gives the words for the warp's part of a step
+local function x_loader(kernel, lane, shape, product, load)
+  local length = load.row:lt(product.rows):select(product.depth, 0) -- a lane without a row takes none of L1's time
+  local row = { address = product.x_row(load.row), length = length, is_aligned = shape.is_aligned }
+  local prepare = product.prepare and product.prepare(load.row, length)
+  return function(first)
+    local places = lists.map(load.starts, function(index)
+      return first + place_of_weight(lane, shape, index)
+    end)
+    local runs = lists.map(places, function(k)
+      return halves.fetch(kernel, row, k, load.count)
+    end)
+    if prepare then
+      prepare(places, runs)
+    end
+    return lists.joined(table.unpack(runs))
   end
 end
 
@@ -106,60 +143,32 @@ end
 ---@param turn Int the warp's
 ---@return RegisterTile # the warp's sums: [first rows of the pairs, then second rows][rows of x]
 local function warp_sums(kernel, lane, shape, product, pair, turn)
-  local weights, depth = product.weights, product.depth
-  local w_rows = lists.map({ product.rows_of(pair) }, function(index)
-    return weights:row(index)
-  end)
-  local x_rows = {}
-  for first = 0, shape.rows - 1, ROWS_PER_MMA do
-    local row = shape.rows > 1 and lane // LANES_PER_PAIR + first or u32(0)
-    table.insert(x_rows, { address = product.x_row(row), prepare = product.prepare and product.prepare(row) })
+  local fetch_weights, start = weight_fetcher(lane, shape, product, pair), turn * (shape.step_depth // shape.turns)
+  local current = fetch_weights(start)
+  if product.meanwhile then
+    product.meanwhile()
   end
-  local sums = mma.accumulator(2 * PAIRS_PER_WARP, #x_rows * ROWS_PER_MMA, "sum")
-  sums:clear()
+  local unit = units.new(kernel, lane, shape)
+  local x_loaders = lists.map(unit.loads, function(load)
+    return x_loader(kernel, lane, shape, product, load)
+  end)
 
-  flow.for_range(turn * (shape.step_depth // shape.turns), depth, shape.step_depth, function(first)
-    local pieces, places = {}, {}
-    for index = 1, shape.pieces do
-      local k = first + (lane % LANES_PER_PAIR + (index - 1) * LANES_PER_PAIR) * shape.piece_depth
-      pieces[index] = lists.map(w_rows, function(row)
-        return weights:fetch(row, k, shape.piece_depth, k:lt(depth), shape.is_aligned)
-      end)
-      for ahead = 0, shape.piece_depth - 1, halves.PER_VECTOR do
-        table.insert(places, k + ahead)
-      end
-    end
-
-    -- x comes from a cache, so it is ready by the time that the weights arrive.
-    local x = lists.map(x_rows, function(row)
-      local vectors = lists.map(places, function(k)
-        return { k = k, words = halves.fetch(kernel, row.address, k, depth, shape.is_aligned) }
-      end)
-      if row.prepare then
-        row.prepare(vectors)
-      end
-      return vectors
+  flow.for_range(start, product.depth, shape.step_depth, function(first)
+    local b = lists.map(x_loaders, function(load_x)
+      return load_x(first)
     end)
-
-    local a, words_per_vector = { {}, {} }, halves.PER_VECTOR // 2
-    for _, both in ipairs(pieces) do
-      a = { lists.joined(a[1], weights:unpack(both[1])), lists.joined(a[2], weights:unpack(both[2])) }
-    end
-    for index = 1, #places do
-      local a_words = lists.map(a, function(words)
-        return lists.slice(words, (index - 1) * words_per_vector, words_per_vector)
-      end)
-      local b_words = lists.map(x, function(vectors)
-        return vectors[index].words
-      end)
-      multiply(kernel, shape, sums, a_words, b_words)
+    local following = fetch_weights(first + shape.step_depth)
+    local a = lists.map(current.pieces, function(pieces)
+      return lists.joined(table.unpack(lists.map(pieces, function(piece)
+        return product.weights:unpack(piece)
+      end)))
+    end)
+    unit.multiply(a, b)
+    for index, register in ipairs(current.registers) do
+      ptx [[ mov.b32 $register, ${following.registers[index]}; ]]
     end
   end)
-
-  if shape.rows == 1 then
-    reduce.across_lanes(reduce.SUM, { sums:row(0)[1], sums:row(1)[1] }, LANES_PER_PAIR)
-  end
-  return sums
+  return unit.finish()
 end
 
 ---The whole block calls this.
@@ -171,7 +180,8 @@ end
 function stream.multiply(kernel, thread, shape, product)
   kiln.phase("Stream the weights")
   local lane = thread.lane
-  local pair, turn = thread // LANES_PER_PAIR % shape.pairs, thread.warp // (stream.WARPS // shape.turns)
+  local pair = thread // LANES_PER_PAIR % shape.pairs
+  local turn = warp.uniform(thread.warp) // (stream.WARPS // shape.turns)
   local sums = warp_sums(kernel, lane, shape, product, pair, turn)
 
   local function place_of(row, of_pair)

@@ -147,7 +147,7 @@ end
 ---@return Register[] # its weights in order, two to a word
 function PackedWeights:unpack(piece)
   local is_f16 = self.cell.precision.weight.name == "f16"
-  piece.zero = piece.zero & ((1 << self.bits) - 1)
+  piece = { words = piece.words, scale = piece.scale, zero = piece.zero & ((1 << self.bits) - 1) }
   local scales, zeros, pairs_in_order = as_bits(u32(piece.scale) * BOTH_HALVES), piece.zero * BOTH_HALVES, {}
   for _, word in ipairs(piece.words) do
     for index = 0, self.per_word // 2 - 1 do
