@@ -88,7 +88,8 @@ static void load_model(struct model *model, int64_t context)
 
     const int bits = model->weight_bits;
     const int64_t width = config->width, vocabulary = config->vocabulary;
-    model->embeddings = model->head = load_matrix(net, bits, width, (struct stack){{"model.embed_tokens"}, {vocabulary}});
+    model->embeddings = model->head =
+        load_matrix(net, bits, width, (struct stack){{"model.embed_tokens"}, {vocabulary}});
     if (!config->is_tied)
         model->head = load_matrix(net, bits, width, (struct stack){{"lm_head"}, {vocabulary}});
     model->final_norm = load_weights(net, "model.norm", "weight", net->dtype, config->width);
@@ -251,7 +252,8 @@ static void capture_step(struct model *model, const struct options *options)
     add_embedding(model->net, 1, &model->embeddings, decoder->token, model->x);
     for (int i = 0; i < model->config.layers; i++)
         add_fused_layer(model, &model->layers[i]);
-    const kiln_decode_linear_desc head = fused_linear(model, &model->head, model->x, model->final_norm, decoder->logits);
+    const kiln_decode_linear_desc head =
+        fused_linear(model, &model->head, model->x, model->final_norm, decoder->logits);
     add_step(model->net, &head.head);
     const kiln_top_k_desc top = add_top_k(decoder, decoder->vocabulary, options->top_k);
 

@@ -137,7 +137,7 @@ def make_small_model(folder: Path) -> None:
 
 
 def make_exact_copy(source: Path, folder: Path, bits: int) -> None:
-    """Moves every weight to a level of so many bits. Quantising this copy changes nothing, so the limits of f16 hold."""
+    """Moves each weight to a level of so many bits. Quantising the copy changes nothing, so f16's limits hold."""
     model, largest = load_model(source), 2**bits - 1
     for matrix in (parameter for parameter in model.parameters() if parameter.dim() == 2):
         for group in matrix.split(GROUP_SIZE, dim=1):

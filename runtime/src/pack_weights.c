@@ -57,7 +57,8 @@ static bool is_finite_weight(float value)
 /* The nearest whole number from 0 to `largest`. */
 static int nearest_level(float value, int largest)
 {
-    return value <= 0 ? 0 : value >= (float)largest ? largest : (int)(value + 0.5F);
+    const float from_zero = value > 0 ? value : 0;
+    return (int)((from_zero < (float)largest ? from_zero : (float)largest) + 0.5F);
 }
 
 static int level_of(const kiln_group_code *code, float weight)

@@ -5,8 +5,8 @@
 --   interleaved   pair i is the elements 2i and 2i + 1
 --
 -- The columns of kernels/cache/tokens.lua count pairs. A thread loads two pieces of a head, each one element or one
--- vector, which hold whole pairs between them, so y may be x. Elements past the rotated ones are paired up as neighbours,
--- and copied.
+-- vector, which hold whole pairs between them, so y may be x. Elements past the rotated ones are paired up as
+-- neighbours, and copied.
 local elements = require("common.elements")
 local flow = require("common.flow")
 local HEAD_TENSOR = require("kernels.attention.head_tensor")
@@ -44,7 +44,8 @@ local function rotary(is_half_split)
     local function turn()
       kiln.phase("Rotate")
       local cos, sin = rotation.look_up(args, position, pair, width, in_table)
-      local values = lists.joined(data:unpack(first_words, data:values(width)), data:unpack(second_words, data:values(width)))
+      local first_values = data:unpack(first_words, data:values(width))
+      local values = lists.joined(first_values, data:unpack(second_words, data:values(width)))
       for i = 1, width do
         local a, b = is_half_split and i or 2 * i - 1, is_half_split and i + width or 2 * i
         rotation.rotate(values[a], values[b], cos[i], sin[i])

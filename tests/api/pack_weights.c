@@ -75,12 +75,12 @@ static void packed_weights_are_as_near_as_their_steps_allow(void **state)
     }
 }
 
-#define assert_packing_refused(spoil, status, sentence)                                             \
-    do {                                                                                            \
-        set_up(*state, &p, KILN_F32, KILN_F16, true);                                               \
-        spoil;                                                                                      \
-        assert_int_equal(kiln_pack_weights(&p.w, p.source, ROWS, COLUMNS, p.error), status);        \
-        if (!strstr(p.error, sentence))                                                             \
+#define assert_packing_refused(spoil, status, sentence)                                            \
+    do {                                                                                           \
+        set_up(*state, &p, KILN_F32, KILN_F16, true);                                              \
+        spoil;                                                                                     \
+        assert_int_equal(kiln_pack_weights(&p.w, p.source, ROWS, COLUMNS, p.error), status);       \
+        if (!strstr(p.error, sentence))                                                            \
             fail_because("%s is refused with '%s', and not with '%s'", #spoil, p.error, sentence); \
     } while (0)
 

@@ -11,7 +11,7 @@
 #define PADDED_3X3 "window.filter=3,3 window.pad_before=1,1 window.pad_after=1,1 "
 #define UPSAMPLING_LAYER PADDED_3X3 "batch=N window.input=4,4 in_channels=16 out_channels=16 window.stride=2,2 "
 #define ATTENTION "batch=N heads=2 key_heads=2 queries=8 keys=8 head_size=64 scale=0.125 "
-#define PROJECTION "batch=N tokens=2 in_features=128 heads=2 key_heads=1 head_size=32 capacity=2 "
+#define PROJECTION "batch=N tokens=2 in_features=64 heads=2 key_heads=1 head_size=32 capacity=2 "
 
 /* Each gives the attributes that differ from the defaults, with N for the number of items. The tensors follow from the
  * operation's table, but for an optional one that a last word such as -lengths leaves out. */
@@ -76,10 +76,10 @@ static const struct recipe {
     {"dynamic_quantize", KILN_OP_QUANTIZE, "rows=N columns=64 dynamic=1"},
     {"packed_linear", KILN_OP_PACKED_LINEAR, "batch=N in_features=128 out_features=64"},
     {"packed_embedding", KILN_OP_PACKED_EMBEDDING, "count=N vocabulary=8 features=128"},
-    {"decode_linear", KILN_OP_DECODE_LINEAR, "batch=N in_features=128 out_features=64 gated=1 -packed.zeros"},
+    {"decode_linear", KILN_OP_DECODE_LINEAR, "batch=N in_features=64 out_features=64 gated=1"},
     {"packed_decode_linear", KILN_OP_DECODE_LINEAR, "batch=N in_features=128 out_features=64 packed.bits=4"},
-    {"decode_qkv", KILN_OP_DECODE_QKV, PROJECTION "-packed.zeros"},
-    {"packed_decode_qkv", KILN_OP_DECODE_QKV, PROJECTION "packed.bits=8"},
+    {"decode_qkv", KILN_OP_DECODE_QKV, PROJECTION "-lengths"},
+    {"packed_decode_qkv", KILN_OP_DECODE_QKV, PROJECTION "packed.bits=8 -lengths"},
 };
 
 static void set_from_text(union descriptor *desc, const kiln_attribute_spec *attribute, char *text, int64_t items)
@@ -157,7 +157,7 @@ bool make_specimen(struct specimen *s, int index, int64_t items)
         if (left_out && strcmp(left_out + strlen(" -"), tensor->name) == 0)
             continue;
         const int64_t of_one = count_elements(recipe, tensor, 1), per_item = count_elements(recipe, tensor, 2) - of_one;
-        if (tensor->may_be_unused && of_one == 0)
+        if (of_one == 0) /* these attributes leave it unused */
             continue;
         kiln_operand *operand = field_at(&s->desc, tensor->offset);
         operand->dtype = choose_dtype(operation, tensor);

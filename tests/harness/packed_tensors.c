@@ -13,7 +13,8 @@ int draw_bits(struct trial *t)
 int packed_level(const uint32_t *row, int bits, int64_t column)
 {
     static const int nibble_of[] = {0, 4, 1, 5, 2, 6, 3, 7};
-    return (int)(bits == 8 ? row[column / 4] >> 8 * (column % 4) & 0xff : row[column / 8] >> 4 * nibble_of[column % 8] & 0xf);
+    return (int)(bits == 8 ? row[column / 4] >> 8 * (column % 4) & 0xff
+                           : row[column / 8] >> 4 * nibble_of[column % 8] & 0xf);
 }
 
 double *packed_input(struct trial *t, kiln_packed_weights *w, int64_t rows, int64_t columns)

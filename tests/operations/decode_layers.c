@@ -64,7 +64,8 @@ static struct bounded normalised(kiln_dtype dtype, double x, double gamma, doubl
     const double digits = round_to(dtype, frexp(x * gamma, &exponent));
     const double value = ldexp(digits, exponent) * reciprocal_rms;
     const bool may_be_subnormal = fmin(fabs(x * reciprocal_rms), fabs(value)) < 4 * smallest_normal(dtype);
-    const double underflow = may_be_subnormal ? 4 * smallest_normal(dtype) * unit_roundoff(dtype) * (1 + fabs(gamma)) : 0;
+    const double underflow =
+        may_be_subnormal ? 4 * smallest_normal(dtype) * unit_roundoff(dtype) * (1 + fabs(gamma)) : 0;
     return (struct bounded){value, underflow};
 }
 
@@ -130,8 +131,8 @@ static void check_linear(struct trial *t, int bits, int64_t batch, int64_t in, i
     const int64_t w_rows = d.gated ? 2 * out : out;
     struct bounded *z = project(t, PROJECTION(d, batch, w_rows), options);
     struct tensor *residual = options & WITH_RESIDUAL ? input_as(t, output_dtype(t), &d.residual, batch, out) : NULL;
-    struct bounded *want =
-        residual && options & IN_PLACE ? output_over(t, &d.y, residual) : output_as(t, output_dtype(t), &d.y, batch, out);
+    struct bounded *want = residual && options & IN_PLACE ? output_over(t, &d.y, residual)
+                                                          : output_as(t, output_dtype(t), &d.y, batch, out);
     for (int64_t i = 0; i < batch * out; i++) {
         const struct bounded *own = z + i / out * w_rows + i % out;
         const struct bounded result = d.gated ? gated(own[0], own[out]) : own[0];
@@ -334,9 +335,9 @@ static void check_qkv_sizes(struct trial *t, const int64_t *size)
 
 static void decode_qkv_is_right_at_every_edge(void **state)
 {
-    SWEEP(*state, "decode_qkv",
-          {check_qkv_sizes,
-           {{"m", 2}, {"", 1, .every_up_to = 9}, {"k", 8}, {"pairs", 2}, {"", 1, .powers_up_to = 64}}});
+    SWEEP(
+        *state, "decode_qkv",
+        {check_qkv_sizes, {{"m", 2}, {"", 1, .every_up_to = 9}, {"k", 8}, {"pairs", 2}, {"", 1, .powers_up_to = 64}}});
 }
 
 static void decode_qkv_refuses_by_name(void **state)

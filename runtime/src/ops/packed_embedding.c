@@ -43,8 +43,8 @@ static bool lower_packed_embedding(kiln_call *call, const kiln_problem *problem)
 }
 
 const kiln_operation kiln_packed_embedding_operation = {OPERATION(KILN_OP_PACKED_EMBEDDING, packed_embedding),
-                                                        .form = packed_embedding_forms,
-                                                        .check = check_packed_embedding, .limits_output = true};
+                                                        .form = packed_embedding_forms, .check = check_packed_embedding,
+                                                        .limits_output = true};
 
 PUBLIC_FUNCTION(packed_embedding)
 

@@ -15,7 +15,6 @@ local stream = require("kernels.packed.stream")
 
 local decode = {}
 
-local PAIRS = 16
 local CLASSES = { { "plain", 16 }, { "int4", 4 }, { "int8", 8 } } -- each with the bits of a weight
 
 decode.params = kiln.group("projection", {
@@ -53,7 +52,7 @@ decode.params = kiln.group("projection", {
 local function body(kernel, args, thread, shape, finish)
   local layer = args.projection
   local across, down = grid.position(args, 2)
-  local first_pair, first_row = across * shape.pairs, down * shape.rows
+  local first_pair, first_row = across * stream.PAIRS, down * shape.rows
   local rows = (layer.m - first_row):min(shape.rows)
   local function columns_of(pair)
     local run, place = (first_pair + pair):min(layer.pairs - 1):divmod(layer.distance)
@@ -81,9 +80,9 @@ local function body(kernel, args, thread, shape, finish)
   })
 
   kiln.phase("Finish a pair")
-  local own_row, pair = thread:divmod(shape.pairs)
+  local own_row, pair = thread:divmod(stream.PAIRS)
   flow.return_if((first_pair + pair):ge(layer.pairs))
-  flow.for_range(own_row, rows, stream.THREADS // shape.pairs, function(row)
+  flow.for_range(own_row, rows, stream.THREADS // stream.PAIRS, function(row)
     local values, columns, bias = sums_at(row, pair), { columns_of(pair) }, elements.of(kernel, "bias")
     norm:finish(row, values)
     for index, value in ipairs(values) do
@@ -104,7 +103,7 @@ local function variant(name, shape, finish)
     threads = stream.THREADS,
     shared = shape.shared_bytes + FusedNorm.shared_bytes(shape),
     requires = shape.is_aligned and { { "alignment", at_least = memory.VECTOR_BYTES } } or nil,
-    grid = { { "pairs", shape.pairs }, { "m", shape.rows } },
+    grid = { { "pairs", stream.PAIRS }, { "m", shape.rows } },
     depth = { "k", shape.step_depth },
     body = function(kernel, args, thread)
       body(kernel, args, thread, shape, finish)
@@ -129,8 +128,8 @@ function decode.operation(name, precisions, members, finish)
       variants = function(cell)
         local rows = mma.is_available(cell) and 2 or 1
         return {
-          variant("rows" .. rows, stream.shape(bits, rows, PAIRS, true), finish),
-          variant("general", stream.shape(bits, 1, PAIRS, false), finish),
+          variant("rows" .. rows, stream.shape(bits, rows, true), finish),
+          variant("general", stream.shape(bits, 1, false), finish),
         }
       end,
     }

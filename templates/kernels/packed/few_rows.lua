@@ -12,15 +12,13 @@ local results = require("kernels.gemm.results")
 local sources = require("kernels.gemm.sources")
 local stream = require("kernels.packed.stream")
 
-local PAIRS = 16
-
 ---@param kernel Kernel
 ---@param args Args
 ---@param thread Thread
 ---@param shape StreamShape
 local function body(kernel, args, thread, shape)
   local across, down = grid.position(args, 2)
-  local columns = { first = across * (2 * shape.pairs), count = args.n }
+  local columns = { first = across * (2 * stream.PAIRS), count = args.n }
   local rows = { first = down * shape.rows, count = args.m }
   local rows_here = (args.m - rows.first):min(shape.rows)
   local function columns_of(pair)
@@ -38,10 +36,10 @@ local function body(kernel, args, thread, shape)
     shared = memory.shared(),
   })
 
-  local own_row, own_pair = thread:divmod(shape.pairs)
+  local own_row, own_pair = thread:divmod(stream.PAIRS)
   flow.return_if(own_row:ge(rows_here))
   local vectors = {}
-  for row = 0, shape.rows - 1, stream.THREADS // shape.pairs do
+  for row = 0, shape.rows - 1, stream.THREADS // stream.PAIRS do
     table.insert(vectors, { row = row, column = 0, values = sums_at(own_row + row, own_pair) })
   end
   local scales, shifts = {}, {}
@@ -61,7 +59,7 @@ end
 ---@param rows integer of x in a block: 8 or 16 on tensor cores, and else 1
 ---@return Variant
 return function(cell, bits, rows)
-  local shape = stream.shape(bits, rows, PAIRS, true)
+  local shape = stream.shape(bits, rows, true)
   local requires = plain.aligned(cell, memory.VECTOR_BYTES)
   table.insert(requires, { "m", at_most = math.max(2 * rows, 4) }) -- beyond that, it reads the weights too often
   return {
@@ -70,7 +68,7 @@ return function(cell, bits, rows)
     threads = stream.THREADS,
     shared = shape.shared_bytes,
     requires = requires,
-    grid = { { "n", 2 * shape.pairs }, { "m", rows } },
+    grid = { { "n", 2 * stream.PAIRS }, { "m", rows } },
     depth = { "k", shape.step_depth },
     cost = stream.cost(cell, shape),
     body = function(kernel, args, thread)

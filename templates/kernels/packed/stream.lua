@@ -13,50 +13,43 @@ local memory = require("common.memory")
 local units = require("kernels.packed.units")
 local warp = require("common.warp")
 
-local stream = { WARPS = 4 }
+local stream = { WARPS = 4, PAIRS = 16 } -- in a block
 stream.THREADS = 32 * stream.WARPS
 
 local LANES_PER_PAIR, PAIRS_PER_WARP, ROWS_PER_MMA = units.QUAD, 8, units.ROWS_PER_MMA
+local TURNS = stream.WARPS * PAIRS_PER_WARP // stream.PAIRS -- warps that have the same pairs
 local ALIGNED_LANE_DEPTH = 32 -- one load of 4-bit weights, or four of 16-bit ones
 local SUM_BYTES = 4
 local ROW_PADDING = 4 -- sums, which spread a warp's stores over the banks of shared memory
+local ROW_BYTES = (2 * stream.PAIRS + ROW_PADDING) * SUM_BYTES -- there, of one turn's sums for one row of x
 
 ---@class StreamShape
 ---@field bits integer of a weight: 4, 8 or 16
 ---@field rows integer of x in a block: 2, 8 or 16 on tensor cores, and else 1
----@field pairs integer of rows of the weights in a block
 ---@field is_aligned boolean the rows of x and of the weights are whole vectors of 16 bytes
 ---@field piece_depth integer weights of one row that a lane fetches together
 ---@field lane_depth integer weights of one row that a lane has in a step
----@field turns integer warps that have the same pairs
 ---@field step_depth integer that a block covers in one step
----@field row_bytes integer of one turn's sums for one row of x, in shared memory
----@field turn_bytes integer of all of one turn's sums there
+---@field turn_bytes integer of all of one turn's sums in shared memory
 ---@field shared_bytes integer
 
 ---@param bits integer
 ---@param rows integer
----@param pairs integer 8, 16 or 32
 ---@param is_aligned boolean
 ---@return StreamShape
-function stream.shape(bits, rows, pairs, is_aligned)
+function stream.shape(bits, rows, is_aligned)
   local piece_depth = is_aligned and 8 * memory.VECTOR_BYTES // bits or halves.PER_VECTOR
   local lane_depth = is_aligned and ALIGNED_LANE_DEPTH or piece_depth
-  local turns = stream.WARPS * PAIRS_PER_WARP // pairs
-  local row_bytes = (2 * pairs + ROW_PADDING) * SUM_BYTES
-  local turn_bytes = math.max(rows, ROWS_PER_MMA) * row_bytes
+  local turn_bytes = math.max(rows, ROWS_PER_MMA) * ROW_BYTES
   return {
     bits = bits,
     rows = rows,
-    pairs = pairs,
     is_aligned = is_aligned,
     piece_depth = piece_depth,
     lane_depth = lane_depth,
-    turns = turns,
-    step_depth = turns * LANES_PER_PAIR * lane_depth,
-    row_bytes = row_bytes,
+    step_depth = TURNS * LANES_PER_PAIR * lane_depth,
     turn_bytes = turn_bytes,
-    shared_bytes = turns * turn_bytes,
+    shared_bytes = TURNS * turn_bytes,
   }
 end
 
@@ -143,7 +136,7 @@ end
 ---@param turn Int the warp's
 ---@return RegisterTile # the warp's sums: [first rows of the pairs, then second rows][rows of x]
 local function warp_sums(kernel, lane, shape, product, pair, turn)
-  local fetch_weights, start = weight_fetcher(lane, shape, product, pair), turn * (shape.step_depth // shape.turns)
+  local fetch_weights, start = weight_fetcher(lane, shape, product, pair), turn * (shape.step_depth // TURNS)
   local current = fetch_weights(start)
   if product.meanwhile then
     product.meanwhile()
@@ -180,12 +173,12 @@ end
 function stream.multiply(kernel, thread, shape, product)
   kiln.phase("Stream the weights")
   local lane = thread.lane
-  local pair = thread // LANES_PER_PAIR % shape.pairs
-  local turn = warp.uniform(thread.warp) // (stream.WARPS // shape.turns)
+  local pair = thread // LANES_PER_PAIR % stream.PAIRS
+  local turn = warp.uniform(thread.warp) // (stream.WARPS // TURNS)
   local sums = warp_sums(kernel, lane, shape, product, pair, turn)
 
   local function place_of(row, of_pair)
-    return product.shared + row * shape.row_bytes + of_pair * (2 * SUM_BYTES)
+    return product.shared + row * ROW_BYTES + of_pair * (2 * SUM_BYTES)
   end
 
   kiln.phase("Share each warp's sums")
@@ -193,7 +186,7 @@ function stream.multiply(kernel, thread, shape, product)
   for block = 0, sums.across - 1 do
     for index = 1, 2 do
       local both = { sums.blocks[0][block][index], sums.blocks[1][block][index] }
-      memory.store("shared", "f32", both, own + (block * ROWS_PER_MMA + index - 1) * shape.row_bytes)
+      memory.store("shared", "f32", both, own + (block * ROWS_PER_MMA + index - 1) * ROW_BYTES)
     end
   end
   ptx [[ bar.sync 0; ]]
@@ -201,7 +194,7 @@ function stream.multiply(kernel, thread, shape, product)
   return function(row, of_pair)
     local first = place_of(row, of_pair)
     local totals = memory.load("shared", "f32", 2, first)
-    for other = 1, shape.turns - 1 do
+    for other = 1, TURNS - 1 do
       for index, sum in ipairs(memory.load("shared", "f32", 2, first + other * shape.turn_bytes)) do
         ptx [[ add.rn.f32 ${totals[index]}, ${totals[index]}, $sum; ]]
       end
@@ -210,25 +203,24 @@ function stream.multiply(kernel, thread, shape, product)
   end
 end
 
--- Of one step's machine code: for the weights by their bits, and for each row of x or each 8 rows on tensor cores.
-local WEIGHT_INSTRUCTIONS = { [4] = 60, [8] = 80, [16] = 20 }
-local MMA_INSTRUCTIONS, FMA_INSTRUCTIONS = 15, 60
+-- Roughly what a warp runs in a step: for packed weights, and for each 8 rows of x on tensor cores or the one without.
+local WEIGHT_INSTRUCTIONS, MMA_INSTRUCTIONS, FMA_INSTRUCTIONS = 165, 30, 170
 
----What one block of an aligned shape demands.
+---What one block of an aligned shape demands, with packed weights.
 ---@param cell Cell
 ---@param shape StreamShape
 ---@return Cost
 function stream.cost(cell, shape)
   local row_bytes = shape.step_depth * shape.bits // 8
-  local products = 2 * shape.pairs * shape.step_depth * shape.rows
+  local products = 2 * stream.PAIRS * shape.step_depth * shape.rows
   local math_instructions = shape.rows > 1 and MMA_INSTRUCTIONS * shape.rows // ROWS_PER_MMA or FMA_INSTRUCTIONS
   return {
     step = products / (shape.rows > 1 and cell.target.rates.tensor or cell.target.rates.f32),
-    step_instructions = WEIGHT_INSTRUCTIONS[shape.bits] + math_instructions,
-    step_bytes = 2 * shape.pairs * row_bytes,
+    step_instructions = WEIGHT_INSTRUCTIONS + math_instructions,
+    step_bytes = 2 * stream.PAIRS * row_bytes,
     step_weight_bytes = row_bytes,
     steps_in_flight = 1,
-    setup_instructions = 100,
+    setup_instructions = 200,
   }
 end
 

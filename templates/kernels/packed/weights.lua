@@ -110,7 +110,8 @@ local F32_TWO_TO_23 = 0x4b000000
 ---@param zeros Int the zero point in both halves
 ---@return Register
 local function f16_pair(bits, word, index, zeros)
-  local pair, origin = nil, zeros | F16_1024
+  local origin = zeros | F16_1024
+  local pair
   if bits == 8 then
     pair = kiln.register("b32", "biased")
     ptx [[ prmt.b32 $pair, $word, $F16_1024, ${0x5150 + index * 0x0202}; ]]
