@@ -244,6 +244,8 @@ typedef enum kiln_op {
     KILN_OP_QUANTIZE = 34,
     KILN_OP_PACKED_LINEAR = 35,
     KILN_OP_PACKED_EMBEDDING = 36,
+    KILN_OP_DECODE_LINEAR = 37,
+    KILN_OP_DECODE_QKV = 38,
     KILN_OP_FIRST_LAYER = 39,
     KILN_OP_USER = 0x10000,      /* any of a user's own operations */
     KILN_OP_EXPRESSION = 0x10001 /* any of a manifest's expressions */
@@ -1153,7 +1155,8 @@ typedef struct kiln_quantization {
     kiln_scaling inner;   /* default: a scale of 0. Any other quantises to x's dtype, and back, after the bias */
     kiln_operand w_scale; /* [outputs] of F32; default: 1 */
     kiln_operand w_zero;  /* [outputs] of I8; default: 0 */
-    kiln_operand w_sums;  /* [outputs] of I32: each output's sum of w. Where x has a zero point, it is faster with them */
+    kiln_operand
+        w_sums; /* [outputs] of I32: each output's sum of w. Where x has a zero point, it is faster with them */
     kiln_operand device_x_scale, device_x_zero; /* [1] of F32 and of x's dtype: each is read in place of x's own */
 } kiln_quantization;
 
@@ -1319,7 +1322,7 @@ static inline kiln_quantize_desc kiln_quantize_defaults(void)
     return desc;
 }
 
-/* ---- Operations on weights of 4 or 8 bits; see docs/quantization.md ---- */
+/* ---- Operations on weights of 4 or 8 bits; see docs/packed-weights.md ---- */
 
 /* A matrix in which weight = (q - zero) * scale, rounded to the dtype of the scales. Each group of neighbours in a row
  * has one scale and one zero point. kiln_pack_weights fills the three tensors. */
@@ -1352,7 +1355,8 @@ static inline int64_t kiln_packed_groups(const kiln_packed_weights *w, int64_t c
 }
 
 /* Quantises source[rows][columns], of F32, F16 or BF16, into the tensors of `w`. Here all operands are in the HOST's
- * memory; it needs no handle and no device. `error` is NULL, or has KILN_ERROR_SIZE bytes for the cause of a refusal. */
+ * memory; it needs no handle and no device. `error` is NULL, or has KILN_ERROR_SIZE bytes for the cause of a refusal.
+ */
 KILN_API kiln_status kiln_pack_weights(const kiln_packed_weights *w, kiln_operand source, int64_t rows, int64_t columns,
                                        char *error);
 
@@ -1395,6 +1399,67 @@ static inline kiln_packed_embedding_desc kiln_packed_embedding_defaults(void)
 {
     KILN_LINKED_DESC(kiln_packed_embedding, desc, KILN_OP_PACKED_EMBEDDING);
     desc.w = kiln_packed_weights_defaults();
+    return desc;
+}
+
+/* ---- Fused layers for one token or a few; see docs/decoding.md ---- */
+
+/* z = rms_norm(x) * transpose(w) + bias, and y = z + residual. The weights are `w`, or else `packed`. */
+typedef struct kiln_decode_linear_desc {
+    kiln_head head;
+    int64_t batch; /* default: 1 */
+    int64_t in_features, out_features;
+    bool gated;                 /* w has twice the rows, and z becomes silu(its first half) * its second half */
+    double epsilon;             /* of the norm; default: 1e-5 */
+    kiln_operand x;             /* [batch][in_features] of F16 or BF16 */
+    kiln_operand gamma;         /* [in_features]; optional: without it there is no norm */
+    kiln_operand w;             /* [out_features][in_features], if packed.bits is zero */
+    kiln_packed_weights packed; /* default: zero bits */
+    kiln_operand bias;          /* one for each row of the weights, of y's dtype; optional */
+    kiln_operand residual;      /* as y; optional; may be y */
+    kiln_operand y;             /* [batch][out_features]; may be F32 */
+} kiln_decode_linear_desc;
+
+KILN_API kiln_status kiln_decode_linear(kiln_context *ctx, const kiln_decode_linear_desc *desc);
+
+static inline kiln_decode_linear_desc kiln_decode_linear_defaults(void)
+{
+    KILN_LINKED_DESC(kiln_decode_linear, desc, KILN_OP_DECODE_LINEAR);
+    desc.batch = 1;
+    desc.epsilon = 1e-5;
+    desc.packed.group_size = kiln_packed_weights_defaults().group_size;
+    return desc;
+}
+
+/* rms_norm(x) * transpose(w) + bias gives the heads of q, then those of k, and then those of v. Whole heads of q and k
+ * turn as in kiln_rotary, and k and v go into their caches as in kiln_cache_append. */
+typedef struct kiln_decode_qkv_desc {
+    kiln_head head;
+    kiln_pairing pairing;
+    int64_t batch, tokens; /* default: 1 and 1 */
+    int64_t in_features, heads, key_heads, head_size;
+    int64_t capacity; /* rows for each head of a cache, and positions that the tables have */
+    int64_t position;
+    double epsilon;                /* of the norm; default: 1e-5 */
+    kiln_operand x;                /* [batch][tokens][in_features] of F16 or BF16 */
+    kiln_operand gamma;            /* [in_features]; optional: without it there is no norm */
+    kiln_operand w;                /* [(heads + 2 * key_heads) * head_size][in_features], if packed.bits is zero */
+    kiln_packed_weights packed;    /* default: zero bits */
+    kiln_operand bias;             /* one for each row of the weights; optional */
+    kiln_operand cos, sin;         /* [capacity][head_size / 2] of KILN_F32 */
+    kiln_operand lengths;          /* optional: [batch] of KILN_I32, the tokens that each sequence has before these */
+    kiln_operand k_cache, v_cache; /* [batch][key_heads][capacity][head_size] */
+    kiln_operand q;                /* [batch][tokens][heads * head_size] */
+} kiln_decode_qkv_desc;
+
+KILN_API kiln_status kiln_decode_qkv(kiln_context *ctx, const kiln_decode_qkv_desc *desc);
+
+static inline kiln_decode_qkv_desc kiln_decode_qkv_defaults(void)
+{
+    KILN_LINKED_DESC(kiln_decode_qkv, desc, KILN_OP_DECODE_QKV);
+    desc.batch = desc.tokens = 1;
+    desc.epsilon = 1e-5;
+    desc.packed.group_size = kiln_packed_weights_defaults().group_size;
     return desc;
 }
 

@@ -57,7 +57,8 @@ static bool is_finite_weight(float value)
 /* The nearest whole number from 0 to `largest`. */
 static int nearest_level(float value, int largest)
 {
-    return value <= 0 ? 0 : value >= (float)largest ? largest : (int)(value + 0.5F);
+    const float from_zero = value > 0 ? value : 0;
+    return (int)((from_zero < (float)largest ? from_zero : (float)largest) + 0.5F);
 }
 
 static int level_of(const kiln_group_code *code, float weight)
@@ -166,7 +167,7 @@ static bool pack_weights(kiln_call *call, const kiln_packed_weights *w, const ki
     if (!kiln_check_size(call, "rows", matrix.rows, 1, KILN_MAX_EXTENT) ||
         !kiln_check_size(call, "columns", matrix.columns, 1, KILN_MAX_EXTENT) ||
         !kiln_check_size(call, "w.group_size", w->group_size, KILN_GROUP_MULTIPLE, KILN_MAX_EXTENT) ||
-        !kiln_check_packing(call, w))
+        !kiln_check_packing(call, "w", w))
         return false;
 
     const unsigned halves = 1u << KILN_F16 | 1u << KILN_BF16;
@@ -181,6 +182,8 @@ static bool pack_weights(kiln_call *call, const kiln_packed_weights *w, const ki
         return false;
     if (kiln_overlap(&from, &words) || kiln_overlap(&from, &scales) || kiln_overlap(&from, &zeros))
         return kiln_invalid(call, "w overlaps source; give it buffers of its own");
+    if (kiln_overlap(&words, &scales) || kiln_overlap(&words, &zeros) || kiln_overlap(&scales, &zeros))
+        return kiln_invalid(call, "the tensors of w overlap one another; give each a buffer of its own");
 
     for (uint64_t index = 0; index < (uint64_t)matrix.rows; index++) {
         const kiln_packed_row row = {

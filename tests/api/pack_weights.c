@@ -75,12 +75,12 @@ static void packed_weights_are_as_near_as_their_steps_allow(void **state)
     }
 }
 
-#define assert_packing_refused(spoil, status, sentence)                                             \
-    do {                                                                                            \
-        set_up(*state, &p, KILN_F32, KILN_F16, true);                                               \
-        spoil;                                                                                      \
-        assert_int_equal(kiln_pack_weights(&p.w, p.source, ROWS, COLUMNS, p.error), status);        \
-        if (!strstr(p.error, sentence))                                                             \
+#define assert_packing_refused(spoil, status, sentence)                                            \
+    do {                                                                                           \
+        set_up(*state, &p, KILN_F32, KILN_F16, true);                                              \
+        spoil;                                                                                     \
+        assert_int_equal(kiln_pack_weights(&p.w, p.source, ROWS, COLUMNS, p.error), status);       \
+        if (!strstr(p.error, sentence))                                                            \
             fail_because("%s is refused with '%s', and not with '%s'", #spoil, p.error, sentence); \
     } while (0)
 
@@ -96,6 +96,7 @@ static void packing_names_what_it_cannot_take(void **state)
     assert_packing_refused(p.w.words.data = NULL, KILN_INVALID_ARGUMENT, "w.words has no data");
     assert_packing_refused(p.w.words.bytes = 100, KILN_BUFFER_TOO_SMALL, "w.words holds 100 bytes");
     assert_packing_refused(p.w.words.data = p.source_bits, KILN_INVALID_ARGUMENT, "w overlaps source");
+    assert_packing_refused(p.w.zeros.data = p.w.words.data, KILN_INVALID_ARGUMENT, "overlap one another");
     assert_packing_refused(set_weight(&p, 2 * COLUMNS + 7, INFINITY), KILN_INVALID_ARGUMENT, "source[2][7] is inf");
     assert_packing_refused(set_weight(&p, 3, 1e5), KILN_INVALID_ARGUMENT, "[0][3] is 100000, which is no finite f16");
     assert_packing_refused((p.source.dtype = KILN_F16, p.source_bits[0] = 0x7e00), KILN_INVALID_ARGUMENT, "is nan");

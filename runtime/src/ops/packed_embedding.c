@@ -22,7 +22,7 @@ static const kiln_tensor_spec packed_embedding_tensors[] = {
 static bool check_packed_embedding(kiln_call *call, kiln_problem *problem)
 {
     const DESC *desc = problem->desc;
-    return kiln_check_packed_problem(call, problem, &desc->w, desc->features);
+    return kiln_check_packed_problem(call, problem, "w", &desc->w, desc->features);
 }
 
 static bool lower_packed_embedding(kiln_call *call, const kiln_problem *problem)
@@ -43,8 +43,8 @@ static bool lower_packed_embedding(kiln_call *call, const kiln_problem *problem)
 }
 
 const kiln_operation kiln_packed_embedding_operation = {OPERATION(KILN_OP_PACKED_EMBEDDING, packed_embedding),
-                                                        .form = packed_embedding_forms,
-                                                        .check = check_packed_embedding, .limits_output = true};
+                                                        .form = packed_embedding_forms, .check = check_packed_embedding,
+                                                        .limits_output = true};
 
 PUBLIC_FUNCTION(packed_embedding)
 

@@ -1,139 +1,224 @@
--- The products of 16 rows of weights with a few rows of x, for layers whose time goes to reading the weights once.
+-- The products of some rows of weights with a few rows of x, for layers whose time goes to reading the weights once.
 --
--- Each lane loads 16 bytes of two rows of weights straight into registers, unpacks them there, and hands them to
--- mma.sync as its A. The rows of x are its B, so 8 of them cost no more than one. A dot product does not care about the
--- order of its terms: a lane multiplies whatever part of the depth it has loaded by the same part of x.
+-- A warp has 8 pairs of rows of the weights, and four lanes share each pair. A lane loads 16 bytes of both rows
+-- straight into registers, and unpacks them there. A dot product does not care about the order of its terms, so a lane
+-- multiplies whatever part of the depth it has loaded by the same part of x. units.lua has three ways to do that.
 --
--- The block's warps take turns along the depth, and their sums meet in shared memory, in a fixed order.
+-- A warp fetches the next step's weights before it multiplies this step's, so that memory never waits for the math.
+-- Warps that have the same pairs take turns along the depth, and their sums meet in shared memory, in a fixed order.
 local flow = require("common.flow")
+local halves = require("kernels.packed.halves")
 local lists = require("common.lists")
 local memory = require("common.memory")
-local mma = require("common.mma")
+local units = require("kernels.packed.units")
+local warp = require("common.warp")
 
-local stream = { COLUMNS = 16, ROWS_AT_ONCE = 8, WARPS = 4 }
+local stream = { WARPS = 4, PAIRS = 16 } -- in a block
 stream.THREADS = 32 * stream.WARPS
 
-local LANES_PER_ROW = 4
-local PIECES = 2 -- of each of its rows that a lane has in flight
+local LANES_PER_PAIR, PAIRS_PER_WARP, ROWS_PER_MMA = units.QUAD, 8, units.ROWS_PER_MMA
+local TURNS = stream.WARPS * PAIRS_PER_WARP // stream.PAIRS -- warps that have the same pairs
+local ALIGNED_LANE_DEPTH = 32 -- one load of 4-bit weights, or four of 16-bit ones
 local SUM_BYTES = 4
-local SHARED_ROW_BYTES = (stream.COLUMNS + 4) * SUM_BYTES -- padded, to spread a warp's stores over the banks
+local ROW_PADDING = 4 -- sums, which spread a warp's stores over the banks of shared memory
+local ROW_BYTES = (2 * stream.PAIRS + ROW_PADDING) * SUM_BYTES -- there, of one turn's sums for one row of x
 
----@param bits integer of a weight
----@return integer # weights in a lane's 16 bytes
-local function piece_depth(bits)
-  return 8 * memory.VECTOR_BYTES // bits
+---@class StreamShape
+---@field bits integer of a weight: 4, 8 or 16
+---@field rows integer of x in a block: 2, 8 or 16 on tensor cores, and else 1
+---@field is_aligned boolean the rows of x and of the weights are whole vectors of 16 bytes
+---@field piece_depth integer weights of one row that a lane fetches together
+---@field lane_depth integer weights of one row that a lane has in a step
+---@field step_depth integer that a block covers in one step
+---@field turn_bytes integer of all of one turn's sums in shared memory
+---@field shared_bytes integer
+
+---@param bits integer
+---@param rows integer
+---@param is_aligned boolean
+---@return StreamShape
+function stream.shape(bits, rows, is_aligned)
+  local piece_depth = is_aligned and 8 * memory.VECTOR_BYTES // bits or halves.PER_VECTOR
+  local lane_depth = is_aligned and ALIGNED_LANE_DEPTH or piece_depth
+  local turn_bytes = math.max(rows, ROWS_PER_MMA) * ROW_BYTES
+  return {
+    bits = bits,
+    rows = rows,
+    is_aligned = is_aligned,
+    piece_depth = piece_depth,
+    lane_depth = lane_depth,
+    step_depth = TURNS * LANES_PER_PAIR * lane_depth,
+    turn_bytes = turn_bytes,
+    shared_bytes = TURNS * turn_bytes,
+  }
 end
 
----@param bits integer of a weight
----@return integer # of the depth, that a block covers in one step
-function stream.step_depth(bits)
-  return stream.WARPS * PIECES * LANES_PER_ROW * piece_depth(bits)
-end
-
----@param rows integer of x
----@return integer
-function stream.shared_bytes(rows)
-  return stream.WARPS * rows * SHARED_ROW_BYTES
-end
+---@alias RewriteRuns fun(places: Int[], runs: Register[][]) changes the words of some runs of a row, in place
 
 ---@class StreamedProduct
----@field rows integer of x: 8 or 16
 ---@field depth Int
----@field weights PackedWeights
----@field row_of fun(column: Int): Int the row of the weights for one of the block's columns
----@field x_at fun(row: Int): fun(k: Int, exists: Predicate): Register[] starts to load 8 elements of a row, or zeros
----@field shared Int the address of stream.shared_bytes
+---@field weights PackedWeights|PlainWeights
+---@field rows_of fun(pair: Int): Int, Int the two rows of the weights for one of the block's pairs
+---@field rows Int of x that the block has
+---@field x_row fun(row: Int): Int the address of one of them
+---@field meanwhile? fun() runs in the whole block while the first weights are on their way
+---@field prepare? fun(row: Int, length: Int): RewriteRuns for a row of x that a lane loads
+---@field shared Int the address of the shape's shared_bytes
+
+---Where one of a lane's weights lies in its warp's part of a step.
+---@param lane Int
+---@param shape StreamShape
+---@param index Operand among those that the lane has of one row
+---@return Int
+local function place_of_weight(lane, shape, index)
+  local piece = lane % LANES_PER_PAIR + index // shape.piece_depth * LANES_PER_PAIR
+  return piece * shape.piece_depth + index % shape.piece_depth
+end
+
+---One step of a lane's two rows of weights, on their way from memory.
+---@class FetchedWeights
+---@field pieces table[][] of each row
+---@field registers Operand[] all that they hold
+
+---@param lane Int
+---@param shape StreamShape
+---@param product StreamedProduct
+---@param pair Int
+---@return fun(first: Int): FetchedWeights # for the warp's part of a step
+local function weight_fetcher(lane, shape, product, pair)
+  local weights = product.weights
+  local rows = lists.map({ product.rows_of(pair) }, function(index)
+    return weights:row(index)
+  end)
+  return function(first)
+    local fetched = { pieces = { {}, {} }, registers = {} }
+    for index = 0, shape.lane_depth - 1, shape.piece_depth do
+      local k = first + place_of_weight(lane, shape, index)
+      for which, row in ipairs(rows) do
+        local piece = weights:fetch(row, k, shape.piece_depth, k:lt(product.depth), shape.is_aligned)
+        table.insert(fetched.pieces[which], piece)
+        fetched.registers = lists.joined(fetched.registers, piece.words, { piece.scale, piece.zero })
+      end
+    end
+    return fetched
+  end
+end
 
 ---@param kernel Kernel
----@param thread Thread
+---@param lane Int
+---@param shape StreamShape
 ---@param product StreamedProduct
----@return RegisterTile # the warp's sums: [columns][rows of x]
-local function warp_sums(kernel, thread, product)
-  local weights, count = product.weights, piece_depth(product.weights.bits)
-  local lane_row, lane_k = thread.lane // LANES_PER_ROW, thread.lane % LANES_PER_ROW * count
-  local w_rows = { weights:row(product.row_of(lane_row)), weights:row(product.row_of(lane_row + 8)) }
-  local x_rows = {}
-  for first = 0, product.rows - 1, stream.ROWS_AT_ONCE do
-    table.insert(x_rows, product.x_at(lane_row + first))
-  end
-  local sums = mma.accumulator(stream.COLUMNS, product.rows, "sum")
-  sums:clear()
-
-  local function multiply(k, pieces)
-    local a = { weights:unpack(pieces[1]), weights:unpack(pieces[2]) }
-    for ahead = 0, count - 1, 8 do
-      local b = lists.map(x_rows, function(load)
-        return load(k + ahead, (k + ahead):lt(product.depth))
-      end)
-      local a_tile = mma.tile(2, 4, function(i, j)
-        return { a[i + 1][ahead // 2 + j + 1] }
-      end)
-      mma.multiply(kernel, sums, a_tile, mma.tile(#b, 4, function(i, j)
-        return { b[i + 1][j + 1] }
-      end))
+---@param load XLoad
+---@return fun(first: Int): Register[] # gives the words for the warp's part of a step
+local function x_loader(kernel, lane, shape, product, load)
+  local length = load.row:lt(product.rows):select(product.depth, 0) -- a lane without a row takes none of L1's time
+  local row = { address = product.x_row(load.row), length = length, is_aligned = shape.is_aligned }
+  local prepare = product.prepare and product.prepare(load.row, length)
+  return function(first)
+    local places = lists.map(load.starts, function(index)
+      return first + place_of_weight(lane, shape, index)
+    end)
+    local runs = lists.map(places, function(k)
+      return halves.fetch(kernel, row, k, load.count)
+    end)
+    if prepare then
+      prepare(places, runs)
     end
+    return lists.joined(table.unpack(runs))
   end
+end
 
-  local warp_depth = LANES_PER_ROW * count
-  flow.for_range(thread.warp * (PIECES * warp_depth), product.depth, stream.step_depth(weights.bits), function(first)
-    local fetched = {}
-    for piece = 0, PIECES - 1 do
-      local k = first + lane_k + piece * warp_depth
-      fetched[piece] = lists.map(w_rows, function(row)
-        return weights:fetch(row, k, count, k:lt(product.depth), true)
-      end)
-    end
-    for piece = 0, PIECES - 1 do
-      multiply(first + lane_k + piece * warp_depth, fetched[piece])
+---@param kernel Kernel
+---@param lane Int
+---@param shape StreamShape
+---@param product StreamedProduct
+---@param pair Int the lane's
+---@param turn Int the warp's
+---@return RegisterTile # the warp's sums: [first rows of the pairs, then second rows][rows of x]
+local function warp_sums(kernel, lane, shape, product, pair, turn)
+  local fetch_weights, start = weight_fetcher(lane, shape, product, pair), turn * (shape.step_depth // TURNS)
+  local current = fetch_weights(start)
+  if product.meanwhile then
+    product.meanwhile()
+  end
+  local unit = units.new(kernel, lane, shape)
+  local x_loaders = lists.map(unit.loads, function(load)
+    return x_loader(kernel, lane, shape, product, load)
+  end)
+
+  flow.for_range(start, product.depth, shape.step_depth, function(first)
+    local b = lists.map(x_loaders, function(load_x)
+      return load_x(first)
+    end)
+    local following = fetch_weights(first + shape.step_depth)
+    local a = lists.map(current.pieces, function(pieces)
+      return lists.joined(table.unpack(lists.map(pieces, function(piece)
+        return product.weights:unpack(piece)
+      end)))
+    end)
+    unit.multiply(a, b)
+    for index, register in ipairs(current.registers) do
+      ptx [[ mov.b32 $register, ${following.registers[index]}; ]]
     end
   end)
-  return sums
+  return unit.finish()
 end
 
 ---The whole block calls this.
 ---@param kernel Kernel
 ---@param thread Thread
+---@param shape StreamShape
 ---@param product StreamedProduct
----@return fun(row: Int, column: Int): Register # reads the finished sum for a row of x and one of the block's columns
-function stream.multiply(kernel, thread, product)
+---@return fun(row: Int, pair: Int): Register[] # reads a pair's two finished sums for one of the block's rows of x
+function stream.multiply(kernel, thread, shape, product)
   kiln.phase("Stream the weights")
-  local sums = warp_sums(kernel, thread, product)
+  local lane = thread.lane
+  local pair = thread // LANES_PER_PAIR % stream.PAIRS
+  local turn = warp.uniform(thread.warp) // (stream.WARPS // TURNS)
+  local sums = warp_sums(kernel, lane, shape, product, pair, turn)
+
+  local function place_of(row, of_pair)
+    return product.shared + row * ROW_BYTES + of_pair * (2 * SUM_BYTES)
+  end
 
   kiln.phase("Share each warp's sums")
-  local warp_bytes = product.rows * SHARED_ROW_BYTES
-  local row, column = thread.lane % LANES_PER_ROW * 2, thread.lane // LANES_PER_ROW
-  local own = product.shared + thread.warp * warp_bytes + row * SHARED_ROW_BYTES + column * SUM_BYTES
-  for i = 0, sums.down - 1 do
-    for j = 0, sums.across - 1 do
-      for index, sum in ipairs(sums.blocks[i][j]) do
-        memory.store("shared", "f32", { sum }, own + ((8 * j + index - 1) * SHARED_ROW_BYTES + 8 * i * SUM_BYTES))
-      end
+  local own = place_of(lane % LANES_PER_PAIR * 2, pair) + turn * shape.turn_bytes
+  for block = 0, sums.across - 1 do
+    for index = 1, 2 do
+      local both = { sums.blocks[0][block][index], sums.blocks[1][block][index] }
+      memory.store("shared", "f32", both, own + (block * ROWS_PER_MMA + index - 1) * ROW_BYTES)
     end
   end
   ptx [[ bar.sync 0; ]]
 
-  return function(x_row, own_column)
-    local first = product.shared + x_row * SHARED_ROW_BYTES + own_column * SUM_BYTES
-    local total = memory.load("shared", "f32", 1, first)[1]
-    for warp = 1, stream.WARPS - 1 do
-      ptx [[ add.rn.f32 $total, $total, ${memory.load("shared", "f32", 1, first + warp * warp_bytes)[1]}; ]]
+  return function(row, of_pair)
+    local first = place_of(row, of_pair)
+    local totals = memory.load("shared", "f32", 2, first)
+    for other = 1, TURNS - 1 do
+      for index, sum in ipairs(memory.load("shared", "f32", 2, first + other * shape.turn_bytes)) do
+        ptx [[ add.rn.f32 ${totals[index]}, ${totals[index]}, $sum; ]]
+      end
     end
-    return total
+    return totals
   end
 end
 
----What one block demands, besides its epilogue.
----@param bits integer
----@param rows integer
+-- Roughly what a warp runs in a step: for packed weights, and for each 8 rows of x on tensor cores or the one without.
+local WEIGHT_INSTRUCTIONS, MMA_INSTRUCTIONS, FMA_INSTRUCTIONS = 165, 30, 170
+
+---What one block of an aligned shape demands, with packed weights.
+---@param cell Cell
+---@param shape StreamShape
 ---@return Cost
-function stream.cost(bits, rows)
-  local depth = stream.step_depth(bits)
-  local products = depth // stream.WARPS // 16 -- that a warp gives to mma.sync in a step, for each 8 rows of x
+function stream.cost(cell, shape)
+  local row_bytes = shape.step_depth * shape.bits // 8
+  local products = 2 * stream.PAIRS * shape.step_depth * shape.rows
+  local math_instructions = shape.rows > 1 and MMA_INSTRUCTIONS * shape.rows // ROWS_PER_MMA or FMA_INSTRUCTIONS
   return {
-    step = 8 * products * rows // stream.ROWS_AT_ONCE,
-    step_instructions = 60 + products * (11 + rows // 4),
-    step_bytes = stream.COLUMNS * depth * bits // 8,
-    step_weight_bytes = depth * bits // 8,
+    step = products / (shape.rows > 1 and cell.target.rates.tensor or cell.target.rates.f32),
+    step_instructions = WEIGHT_INSTRUCTIONS + math_instructions,
+    step_bytes = 2 * stream.PAIRS * row_bytes,
+    step_weight_bytes = row_bytes,
     steps_in_flight = 1,
     setup_instructions = 200,
   }
