@@ -22,7 +22,8 @@ kiln.operation {
     { "y_height", "u32" },
     { "y_width", "u32" },
     { "x_scale", "f32" },
-    { "x_min", "f32" }, -- the range of x's integers, less their zero point
+    { "x_reciprocal", "f32" },
+    { "x_min", "f32" }, -- the range that x's integers stand for
     { "x_max", "f32" },
     { "x", "ptr" },
     { "w", "ptr" },

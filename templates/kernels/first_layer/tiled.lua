@@ -19,7 +19,8 @@ local values = require("kernels.first_layer.values")
 
 local tiled = {}
 
-local THREADS, WARP_PIXELS = 256, 32
+local THREADS, WARP_PIXELS = 128, 64
+local PIXELS = THREADS // 32 * WARP_PIXELS
 local VECTOR_BYTES, VECTOR_HALVES, SLICE_BYTES = memory.VECTOR_BYTES, 8, 32
 local STRIDE = values.STRIDE
 
@@ -57,7 +58,7 @@ local function new_tile(cell, shape)
   tile.result_bytes = 2 * shape.n + VECTOR_BYTES
   tile.x_start = channels.table_bytes(quantized.in_floats(cell), shape.n)
   tile.w_start = tile.x_start + tile.x_rows * tile.x_pairs * VECTOR_BYTES
-  tile.shared_bytes = math.max(tile.w_start + shape.n * tile.filter_bytes, tile.x_start + THREADS * tile.result_bytes)
+  tile.shared_bytes = math.max(tile.w_start + shape.n * tile.filter_bytes, tile.x_start + PIXELS * tile.result_bytes)
   return tile
 end
 
@@ -120,10 +121,9 @@ local function fetch_filters(kernel, args, thread, tile, origin)
     if not kernel.precision.is_integer then
       return copy.start(kernel.target, VECTOR_BYTES, to, from, exists, is_in_tile)
     end
-    local bytes = quantized.reader(kernel, quantized.unsigned(kernel.precision.weight, s32(0)))
-    local words = bytes:fetch("global.nc", VECTOR_HALVES, from, exists)
+    local words = memory.load("global.nc", "b32", 2, from, exists)
     return function()
-      memory.store("shared", "b32", values.halves(kernel):pack(bytes:unpack(words)), to, is_in_tile)
+      memory.store("shared", "b32", values.widened(words), to, is_in_tile)
     end
   end)
 end
@@ -272,6 +272,7 @@ function tiled.variants(cell)
     return {
       name = ("%dx%d_%d%s"):format(tile.filter, tile.filter, tile.n, tile.pools and "_pooled" or ""),
       threads = THREADS,
+      min_resident = 3,
       shared = tile.shared_bytes,
       requires = lists.joined(tile.n == 16 and { { "n", at_most = tile.n } } or {}, {
         { "filter", equals = tile.filter },

@@ -35,18 +35,40 @@ function values.pixel(args, image, row, column, guard)
 end
 
 ---In an int8 layer, makes each value its integer less the zero point, as QuantizeLinear would round it.
+---One correction makes a product with the reciprocal the rounded quotient, without the branches of div.rn.
 ---@param kernel Kernel
 ---@param args Args
 ---@param inputs Register[] rewritten in place
 function values.quantize(kernel, args, inputs)
-  for _, value in ipairs(kernel.precision.is_integer and inputs or {}) do
+  if not kernel.precision.is_integer then
+    return
+  end
+  for _, value in ipairs(inputs) do
+    local quotient, rest = kiln.register("f32", "quotient"), kiln.register("f32", "rest")
     ptx [[
-      div.rn.f32      $value, $value, ${args.x_scale};
-      cvt.rni.f32.f32 $value, $value;
-      max.f32         $value, $value, ${args.x_min};
-      min.f32         $value, $value, ${args.x_max};
+      max.f32    $value, $value, ${args.x_min};
+      min.f32    $value, $value, ${args.x_max};
+      mul.rn.f32 $quotient, $value, ${args.x_reciprocal};
+      neg.f32    $rest, $quotient;
+      fma.rn.f32 $rest, $rest, ${args.x_scale}, $value;
+      fma.rn.f32 $value, $rest, ${args.x_reciprocal}, $quotient;
     ]]
   end
+  quantized.round(inputs, "1.0", "0.0")
+end
+
+---@param words Register[] of signed bytes
+---@return Register[] # words of the same numbers in f16
+function values.widened(words)
+  local halves = kiln.registers("b32", 2 * #words, "halves")
+  for index, pair in ipairs(halves) do -- the f16 0x6400 + b is 1024 + b, and the XOR adds 128 to each byte
+    local bytes = u32(words[(index + 1) // 2]) ~ 0x80808080
+    ptx [[
+      prmt.b32     $pair, $bytes, 0x64, ${index % 2 == 1 and "0x4140" or "0x4342"};
+      sub.rn.f16x2 $pair, $pair, ${u32.variable(0x64806480)};
+    ]]
+  end
+  return halves
 end
 
 ---@param args Args
