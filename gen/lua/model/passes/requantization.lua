@@ -117,8 +117,12 @@ return function(graph, options)
   if not is_quantized then
     return
   end
-  local on_elementwise = options.optimise ~= false and shapes.joined(epilogues.elementwise, { round_trip_before }) or {}
-  Rewriter.run(graph, { quantize = { quantized_output }, elementwise = on_elementwise })
+  local fusions = { quantize = { quantized_output } }
+  if options.optimise ~= false then
+    fusions.elementwise = { table.unpack(epilogues.elementwise) }
+    table.insert(fusions.elementwise, round_trip_before)
+  end
+  Rewriter.run(graph, fusions)
   spare_dequantizations(graph)
   Rewriter.run(graph, { quantize = { quantize_by_arithmetic }, dequantize = { dequantize_by_arithmetic } })
 end
