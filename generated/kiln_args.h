@@ -847,6 +847,7 @@ typedef struct kiln_first_layer_args {
     uint32_t y_height;
     uint32_t y_width;
     float x_scale;
+    float x_reciprocal;
     float x_min;
     float x_max;
     const void *x;
@@ -872,17 +873,18 @@ static_assert(offsetof(kiln_first_layer_args, conv_width) == 120, "layout");
 static_assert(offsetof(kiln_first_layer_args, y_height) == 124, "layout");
 static_assert(offsetof(kiln_first_layer_args, y_width) == 128, "layout");
 static_assert(offsetof(kiln_first_layer_args, x_scale) == 132, "layout");
-static_assert(offsetof(kiln_first_layer_args, x_min) == 136, "layout");
-static_assert(offsetof(kiln_first_layer_args, x_max) == 140, "layout");
-static_assert(offsetof(kiln_first_layer_args, x) == 144, "layout");
-static_assert(offsetof(kiln_first_layer_args, w) == 152, "layout");
-static_assert(offsetof(kiln_first_layer_args, w_scale) == 160, "layout");
-static_assert(offsetof(kiln_first_layer_args, bias) == 168, "layout");
-static_assert(offsetof(kiln_first_layer_args, y) == 176, "layout");
-static_assert(offsetof(kiln_first_layer_args, x_row_bytes) == 184, "layout");
-static_assert(offsetof(kiln_first_layer_args, y_pixel_bytes) == 192, "layout");
-static_assert(offsetof(kiln_first_layer_args, y_bytes) == 200, "layout");
-static_assert(offsetof(kiln_first_layer_args, prefetch) == 216, "layout");
+static_assert(offsetof(kiln_first_layer_args, x_reciprocal) == 136, "layout");
+static_assert(offsetof(kiln_first_layer_args, x_min) == 140, "layout");
+static_assert(offsetof(kiln_first_layer_args, x_max) == 144, "layout");
+static_assert(offsetof(kiln_first_layer_args, x) == 152, "layout");
+static_assert(offsetof(kiln_first_layer_args, w) == 160, "layout");
+static_assert(offsetof(kiln_first_layer_args, w_scale) == 168, "layout");
+static_assert(offsetof(kiln_first_layer_args, bias) == 176, "layout");
+static_assert(offsetof(kiln_first_layer_args, y) == 184, "layout");
+static_assert(offsetof(kiln_first_layer_args, x_row_bytes) == 192, "layout");
+static_assert(offsetof(kiln_first_layer_args, y_pixel_bytes) == 200, "layout");
+static_assert(offsetof(kiln_first_layer_args, y_bytes) == 208, "layout");
+static_assert(offsetof(kiln_first_layer_args, prefetch) == 224, "layout");
 #endif
 
 #ifndef KILN_GATHER_ARGS
@@ -1517,7 +1519,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X(decode_qkv, 0x6e75da35u, 0x5990cd89u, 0x7e34dcdbu, 0x02d7790du, 0x7c29a12bu, 0xfc2d046eu, 0xd527ee97u, 0xff9fe77au, 0x223a9322u, 0xee4469efu, 0xb54d8e19u, 0xb4e4dbf4u, 0x947ec7c1u, 0x1fe256a7u, 0xa438b22bu, 0x0473d2a3u, 0x623fb019u, 0xeb9cba8cu, 0x399bf72au) \
     X(embedding, 0x6e75da35u, 0x39e05c7cu, 0x85eabe3fu, 0x78a40454u) \
     X(fill, 0x6e75da35u, 0x69e60780u, 0xcd8563d1u, 0xf4be0a3bu, 0xb86432c7u, 0xbed1e101u, 0x418f01bdu) \
-    X(first_layer, 0x6e75da35u, 0x15d7059fu, 0x9115decdu, 0xff9c73b3u, 0xca118591u, 0x7abc4d90u, 0xf3ffba86u, 0xbab037bcu, 0x39b10191u, 0x9b649bddu, 0xf5a672aau, 0x51f73374u, 0x4e9513d1u, 0xad430f2bu, 0xe2e6afc9u, 0x2c7bcc6bu, 0xb0b8e680u, 0x3c1387e6u, 0x1f2eb055u, 0x2981025bu, 0x27b38b65u, 0xba26319fu, 0x2a69c368u, 0x0b390cecu) \
+    X(first_layer, 0x6e75da35u, 0x15d7059fu, 0x9115decdu, 0xff9c73b3u, 0xca118591u, 0x7abc4d90u, 0xf3ffba86u, 0xbab037bcu, 0x39b10191u, 0x9b649bddu, 0xf5a672aau, 0x51f73374u, 0x4e9513d1u, 0x945db132u, 0xf166f686u, 0xcf19ef2eu, 0x8d95ecefu, 0xba9948c7u, 0x72772d3du, 0x2cc72c1bu, 0xea3694b3u, 0x49da08c3u, 0xdbf5d8c9u, 0xb6583e32u, 0x949bbf91u) \
     X(gather, 0x6e75da35u, 0x69e60780u, 0xf38fc0f5u, 0x644861c0u, 0xc678c735u, 0xe15b4519u, 0xfe3a0418u, 0x00934a10u, 0xb858bba5u, 0x9f753feau, 0xdc9b9850u, 0x98d224e3u, 0x1711038au) \
     X(group_norm, 0x6e75da35u, 0x050be5d0u, 0x91f37e93u, 0xbb75af1au, 0xce957b33u, 0x550d5083u, 0x54314554u, 0xfefd979au, 0xceb04320u, 0xf8e40efcu, 0x3d87edb2u, 0xae6aec0eu, 0xa6183bacu, 0x4f5c399du, 0x8a398f52u, 0x1f0c5f58u, 0xa17ef3a6u, 0xf1cdea6au, 0x6878995eu, 0xf48457a0u) \
     X(heads, 0x6e75da35u, 0x39e05c7cu) \
@@ -1698,7 +1700,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
 #define KILN_FORM_DECODE_QKV_INT8 {"decode_qkv", "int8", "", 0xc, 0}
 #define KILN_FORM_EMBEDDING {"embedding", "", "", 0xe, 0}
 #define KILN_FORM_FILL {"fill", "", "", 0x3e1e, 0}
-#define KILN_FORM_FIRST_LAYER {"first_layer", "", "", 0x10400c, 216}
+#define KILN_FORM_FIRST_LAYER {"first_layer", "", "", 0x10400c, 224}
 #define KILN_FORM_GATHER {"gather", "", "", 0x3e1e, 0}
 #define KILN_FORM_GROUP_NORM_NHWC {"group_norm", "", "nhwc", 0xe, 0}
 #define KILN_FORM_GROUP_NORM_NCHW {"group_norm", "", "nchw", 0xe, 0}

@@ -37,6 +37,9 @@ static const char *const integers[] = {
     "bfind.s32 %r9, %r0;",
     "popc.b32 %r9, %r0;",
     "brev.b32 %r9, %r0;",
+    "shr.s32 %r9, %r0, 22; shr.s32 %r10, %r1, 23; cvt.pack.sat.u8.s32.b32 %r9, %r9, %r10, %r2;",
+    "mul.f32 %r9, %r3, 40.0; cvt.rni.s32.f32 %r9, %r9; cvt.rni.s32.f32 %r10, %r4;"
+    "cvt.pack.sat.u8.s32.b32 %r9, %r9, %r10, %r2;",
     "dp4a.u32.s32 %r9, %r0, %r1, %r2;",
     "or.b32 %r9, %r8, 1; div.u32 %r9, %r0, %r9;",
     "or.b32 %r9, %r8, 1; rem.s32 %r9, %r0, %r9;",

@@ -10,7 +10,7 @@ local plans = require("model.plan")
 
 -- An Orin Nano's DRAM moves about so much between two launches. More would delay the next kernel's first loads, and
 -- would push its inputs out of L2.
-local BYTES_PER_LAUNCH, MAX_LAUNCHES = 448 << 10, 2
+local BUDGET_BYTES = 448 << 10
 local LINE_BYTES = 128
 
 ---Only the kernels of layers prefetch.
@@ -31,14 +31,13 @@ end
 ---A layer's blocks all start at the start of their rows, so those are what it needs first.
 ---@param w PlanOperand
 ---@param rows integer
----@param budget integer bytes
 ---@return Prefetch
-local function first_part(w, rows, budget)
-  if w.bytes <= budget then
+local function first_part(w, rows)
+  if w.bytes <= BUDGET_BYTES then
     return { operand = w, rows = 1, row_bytes = w.bytes, pitch_bytes = w.bytes }
   end
-  local row_bytes = math.max(1, budget // rows // LINE_BYTES) * LINE_BYTES
-  return { operand = w, rows = math.min(rows, budget // row_bytes), row_bytes = row_bytes, pitch_bytes = w.bytes // rows }
+  local row_bytes = math.max(1, BUDGET_BYTES // rows // LINE_BYTES) * LINE_BYTES
+  return { operand = w, rows = math.min(rows, BUDGET_BYTES // row_bytes), row_bytes = row_bytes, pitch_bytes = w.bytes // rows }
 end
 
 ---Sets the steps' `prefetch`.
@@ -48,7 +47,7 @@ return function(plan)
   for position, step in ipairs(plan.steps) do
     local w, rows = weights_of(step)
     if w and rows and previous then
-      plan.steps[previous].prefetch = first_part(w, rows, math.min(position - previous, MAX_LAUNCHES) * BYTES_PER_LAUNCH)
+      plan.steps[previous].prefetch = first_part(w, rows)
     end
     previous = w and position or previous
   end

@@ -60,12 +60,13 @@ end
 ---@param words Register[] of signed bytes
 ---@return Register[] # words of the same numbers in f16
 function values.widened(words)
-  local halves = kiln.registers("b32", 2 * #words, "halves")
+  local halves, origin = kiln.registers("b32", 2 * #words, "halves"), kiln.register("b32", "origin")
+  ptx [[ mov.b32 $origin, 0x64806480; ]]
   for index, pair in ipairs(halves) do -- the f16 0x6400 + b is 1024 + b, and the XOR adds 128 to each byte
     local bytes = u32(words[(index + 1) // 2]) ~ 0x80808080
     ptx [[
       prmt.b32     $pair, $bytes, 0x64, ${index % 2 == 1 and "0x4140" or "0x4342"};
-      sub.rn.f16x2 $pair, $pair, ${u32.variable(0x64806480)};
+      sub.rn.f16x2 $pair, $pair, $origin;
     ]]
   end
   return halves

@@ -10,7 +10,7 @@ sass_computation sass_move, sass_iadd3, sass_imad, sass_lea, sass_lop3, sass_shf
 
 /* floating.c */
 sass_computation sass_add, sass_multiply, sass_fma, sass_min_max, sass_compare, sass_fchk, sass_mufu, sass_round,
-    sass_convert, sass_pack;
+    sass_convert, sass_pack, sass_pack_bytes;
 
 /* collective.c */
 sass_computation sass_shuffle, sass_vote, sass_redux, sass_r2ur, sass_b2r, sass_mma;

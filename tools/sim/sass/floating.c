@@ -237,3 +237,18 @@ void sass_pack(const struct sass_instruction *in, struct sass_values *values)
         values->result[0].lane[lane] = (uint32_t)(upper << 16 | lower);
     }
 }
+
+/* Two values of types[1] are saturated to bytes of types[0], below the lower half of a third source. */
+void sass_pack_bytes(const struct sass_instruction *in, struct sass_values *values)
+{
+    enum type from = in->types[1];
+    EACH_LANE () {
+        uint64_t packed = source_bits(in, values, 2, lane);
+        for (int source = 0; source < 2; source++) {
+            double value = is_float(from) ? read_as(in, values, source, lane, 0, from)
+                                          : (int32_t)source_bits(in, values, source, lane);
+            packed = packed << 8 | (uint8_t)saturated(to_integer(in, value), in->types[0]);
+        }
+        values->result[0].lane[lane] = (uint32_t)packed;
+    }
+}

@@ -200,8 +200,8 @@ static const struct sass_opcode opcodes[] = {
     PLAIN(I2FP, ALU, sass_convert, complete_conversion),
     PLAIN(I2I, ALU, sass_convert, complete_conversion),
     COMPUTES(F2FP, ALU, .writes = WRITES_REGISTER, .compute = sass_pack, .complete = complete_pack, .type = F16),
-    PLAIN(F2IP, ALU, NULL, NULL),
-    PLAIN(I2IP, ALU, NULL, NULL),
+    PLAIN(F2IP, ALU, sass_pack_bytes, NULL),
+    PLAIN(I2IP, ALU, sass_pack_bytes, NULL),
 
     COLLECTIVE(SHFL, MEMORY, sass_shuffle, NULL),
     COLLECTIVE(MOVM, MEMORY, NULL, NULL),
