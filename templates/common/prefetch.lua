@@ -21,6 +21,7 @@ local SHARING_BLOCKS = 8
 ---@param threads integer in the block
 function prefetch.for_next_kernel(params, thread, threads)
   kiln.phase("Prefetch for the next kernel")
+  ptx [[ bar.sync 0; ]] -- so that none of the block's stores waits behind it
   local blocks = u32("%nctaid.x")
   local from_end = blocks - 1 - u32("%ctaid.x")
   local first = from_end:lt(SHARING_BLOCKS):select(from_end * threads + thread, params.lines)

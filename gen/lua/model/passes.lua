@@ -33,6 +33,7 @@ local ORDER = {
   { name = "first_layers" },
   { name = "quantized_arithmetic", always = true },
   { name = "separable" },
+  { name = "shortcuts" },
   { name = "siblings" },
   { name = "duplicates" },
   { name = "masks", guards_range = true },

@@ -66,6 +66,18 @@ local function best_order(views, preferred)
   return best
 end
 
+---@param views View[]
+---@param order integer[]
+---@return integer # the bytes of those that would have to be transposed
+local function bytes_against(views, order)
+  local bytes = 0
+  for _, view in ipairs(views) do
+    local is_moved = not (view:is_constant() or view:follows(order))
+    bytes = bytes + (is_moved and view:unexpanded():count() * View.BYTES[view.dtype] or 0)
+  end
+  return bytes
+end
+
 ---Launches one expression, after copying those of its inputs that it cannot walk.
 ---@param lowering Lowering
 ---@param term LoweredTerm
@@ -126,6 +138,9 @@ function elementwise.lower(lowering, node, ...)
   local order = best_order(views, lowering.homes:preferred_order(value))
 
   local y = lowering.homes:find(value, order)
+  if y and bytes_against(views, y:order()) < bytes_against({ y }, order) then -- as where it widens f16 for an output
+    order = y:order()
+  end
   if not (y and y:follows(order)) or precision:is_exact(value) and View.BYTES[y.dtype] == 2 then
     local shape = {} -- along an axis on which every input is broadcast, so is the result
     for _, view in ipairs(views) do

@@ -130,6 +130,14 @@ function Homes:preferred_order(value)
   return (self.images[value] and View.channels_last or View.file_order)(#value.shape)
 end
 
+---@param node GraphNode a concatenation
+---@return boolean # an expression makes each part, which can have its inputs transposed in place of its result
+local function joins_expressions(node)
+  return #lists.filter(node.inputs, function(part)
+    return part.producer ~= nil and part.producer.op == "elementwise"
+  end) == #node.inputs
+end
+
 ---The first to ask decides how a concatenation lies in memory.
 ---@param node GraphNode a concatenation
 ---@param order integer[]
@@ -139,7 +147,7 @@ function Homes:storage_of(node, order, dtype)
   if not self.storage[node] then
     local y = node.outputs[1]
     local home = self:find(y, order)
-    self.storage[node] = home and home:follows(order) and home
+    self.storage[node] = home and (home:follows(order) or self.claims[y].output and joins_expressions(node)) and home
       or self.builder:allocate(dtype or self.precision:of_concat(node), y.shape, order)
   end
   return self.storage[node]
