@@ -78,7 +78,7 @@ function cost.conv_channels_first(tile, plan)
   return cost.tiled(tile, 4 + (plan.is_transposed and 0 or gathering * tile.n // (tile.m + tile.n)))
 end
 
-local HALO_CONV_INSTRUCTIONS = { prologue = 450, copy = 3, row = 14 }
+local HALO_CONV_INSTRUCTIONS = { prologue = 150, copy = 3, row = 60 }
 
 ---A step has nine taps. The halo is taken to be half as large as it may be.
 ---@param tile HaloConvTile

@@ -7,7 +7,7 @@ local shapes = require("model.shapes")
 
 local CHANNEL_MULTIPLE = 8 -- so that every slice is aligned for vectors
 local MAX_MERGED_BYTES = 1 << 30
-local IS_LINEAR = { linear = true, qlinear = true, packed_linear = true }
+local MAY_MERGE = { conv = true, linear = true, qlinear = true, packed_linear = true }
 local W_ZERO, DEVICE_X_ZERO = quantization.W_ZERO, quantization.DEVICE_X_ZERO
 local PER_OUTPUT = { 2, 3, quantization.W_SCALE, W_ZERO } -- the inputs that have a row or an element for each output
 
@@ -51,7 +51,8 @@ end
 local function likeness(layer)
   local inputs = layer.inputs
   local x = ("%p %p %p"):format(inputs[1], inputs[quantization.DEVICE_X_SCALE] or nil, inputs[DEVICE_X_ZERO] or nil)
-  return ("%s %s %s %s"):format(layer.op, x, (inputs[W_ZERO] or {}).dtype, shape.spelt(layer.attrs))
+  local filter = shapes.text(shapes.part(inputs[2].shape, 2))
+  return ("%s %s %s %s %s"):format(layer.op, x, filter, (inputs[W_ZERO] or {}).dtype, shape.spelt(layer.attrs))
 end
 
 ---@param graph Graph
@@ -79,7 +80,7 @@ return function(graph)
 
   local groups, open_groups = {}, {}
   for _, node in ipairs(graph.nodes) do
-    if IS_LINEAR[node.op] and may_merge(node) then
+    if MAY_MERGE[node.op] and (node.attrs.groups or 1) == 1 and may_merge(node) then
       local key = likeness(node)
       local group, bytes = open_groups[key], node.inputs[2].constant.bytes
       if not group or group.bytes + bytes > MAX_MERGED_BYTES then
