@@ -711,6 +711,7 @@ typedef struct kiln_decode_linear_args {
     const void *residual;
     uint64_t residual_row_bytes;
     uint32_t is_gated;
+    uint32_t y_is_f32;
 } kiln_decode_linear_args;
 static_assert(offsetof(kiln_decode_linear_args, launch) == 0, "layout");
 static_assert(offsetof(kiln_decode_linear_args, projection) == 88, "layout");
@@ -719,6 +720,7 @@ static_assert(offsetof(kiln_decode_linear_args, y_row_bytes) == 232, "layout");
 static_assert(offsetof(kiln_decode_linear_args, residual) == 240, "layout");
 static_assert(offsetof(kiln_decode_linear_args, residual_row_bytes) == 248, "layout");
 static_assert(offsetof(kiln_decode_linear_args, is_gated) == 256, "layout");
+static_assert(offsetof(kiln_decode_linear_args, y_is_f32) == 260, "layout");
 #endif
 
 #ifndef KILN_DECODE_QKV_ARGS
@@ -1425,7 +1427,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X(conv_transpose, 0x6e75da35u, 0x5d1d1edfu, 0x71a83b9eu, 0x97b34f9du, 0xb109b5b0u, 0xaf5baa49u, 0x2b2bee5fu, 0x661a3f00u, 0xea7e1492u, 0x87392969u, 0xcddd0506u, 0xa695e897u, 0xb29b45fbu, 0x6da850c1u, 0xbbb57fe7u) \
     X(copy, 0x6e75da35u, 0x69e60780u, 0xcd8563d1u, 0xf4be0a3bu, 0xb627af4eu, 0x25b2e4cdu, 0xd06e5478u, 0x749aa0a0u, 0x003d7c07u, 0x00874b71u, 0x92b06af7u, 0xe7ec5117u, 0x935868a4u, 0xfc9fc1f1u, 0x43b1db34u, 0xab220899u) \
     X(cumsum, 0x6e75da35u, 0x256e4d44u, 0xc3854f6fu, 0x8712f5eau, 0xd35ab662u, 0x1e8d8e12u, 0x776bb721u, 0x15ba81c6u, 0xf5e99b08u, 0x02d1f004u, 0x9a77a2a2u, 0x282482e5u, 0xdff76835u, 0xd6de8935u) \
-    X(decode_linear, 0x6e75da35u, 0x5990cd89u, 0xaa224548u, 0x71edc550u, 0xe4e08576u, 0x15251f82u, 0x7de383ddu) \
+    X(decode_linear, 0x6e75da35u, 0x5990cd89u, 0xaa224548u, 0x71edc550u, 0xe4e08576u, 0x15251f82u, 0x7de383ddu, 0xda7c49e9u) \
     X(decode_qkv, 0x6e75da35u, 0x5990cd89u, 0x7e34dcdbu, 0x02d7790du, 0x7c29a12bu, 0xfc2d046eu, 0xd527ee97u, 0xff9fe77au, 0x223a9322u, 0xee4469efu, 0xb54d8e19u, 0xb4e4dbf4u, 0x947ec7c1u, 0x1fe256a7u, 0xa438b22bu, 0x0473d2a3u, 0x623fb019u, 0xeb9cba8cu, 0x399bf72au) \
     X(embedding, 0x6e75da35u, 0x39e05c7cu, 0x85eabe3fu, 0x78a40454u) \
     X(fill, 0x6e75da35u, 0x69e60780u, 0xcd8563d1u, 0xf4be0a3bu, 0xb86432c7u, 0xbed1e101u, 0x418f01bdu) \

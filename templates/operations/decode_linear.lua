@@ -1,7 +1,6 @@
 -- A linear layer for a token or a few, with the norm before it, and the gate and the residual after it:
 --   z = rms_norm(x) * transpose(w) + bias      y = z + residual, or silu(z's first half) * its second half + residual
 local decode = require("kernels.packed.decode")
-local elements = require("common.elements")
 local flow = require("common.flow")
 local real_of = require("math.real")
 
@@ -11,11 +10,12 @@ local MEMBERS = {
   { "residual", "ptr" }, -- null if there is none
   { "residual_row_bytes", "u64" },
   { "is_gated", "u32" },
+  { "y_is_f32", "u32" },
 }
 
 ---@type FinishPair
 local function finish(kernel, args, pair)
-  local y, is_gated = elements.of(kernel, "output"), args.is_gated:ne(0)
+  local y, is_gated = pair.output, args.is_gated:ne(0)
   local first, second = table.unpack(pair.values)
   local exists = { pred(true), pair.columns[2]:ne(pair.columns[1], ~is_gated) }
 
@@ -38,4 +38,12 @@ local function finish(kernel, args, pair)
   end
 end
 
-decode.operation("decode_linear", { "f16", "bf16", "f16_out32", "bf16_out32" }, MEMBERS, finish)
+decode.operation {
+  name = "decode_linear",
+  precisions = { "f16", "bf16", "f16_out32", "bf16_out32" },
+  members = MEMBERS,
+  finish = finish,
+  writes_f32 = function(args)
+    return args.y_is_f32:ne(0)
+  end,
+}

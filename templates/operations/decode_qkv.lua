@@ -1,7 +1,6 @@
 -- The queries, keys and values of a token or a few: rms_norm(x) * transpose(w) + bias, whose heads are those of q, then
 -- those of k, and then those of v. q and k get their rotary embedding, and k and v go straight into their caches.
 local decode = require("kernels.packed.decode")
-local elements = require("common.elements")
 local flow = require("common.flow")
 local rotation = require("kernels.cache.rotation")
 local tokens = require("kernels.cache.tokens")
@@ -27,8 +26,8 @@ local MEMBERS = {
 }
 
 ---@type FinishPair
-local function finish(kernel, args, pair)
-  local output = elements.of(kernel, "output")
+local function finish(_, args, pair)
+  local output = pair.output
   local batch, token = pair.row:divmod(args.tokens)
   local head, angle = pair.index:divmod(args.head_pairs)
   local position, has_room = tokens.position(args, { batch = batch, token = token })
@@ -50,4 +49,4 @@ local function finish(kernel, args, pair)
   end
 end
 
-decode.operation("decode_qkv", { "f16", "bf16" }, MEMBERS, finish)
+decode.operation { name = "decode_qkv", precisions = { "f16", "bf16" }, members = MEMBERS, finish = finish }

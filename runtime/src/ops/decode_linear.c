@@ -36,6 +36,7 @@ static bool lower_decode_linear(kiln_call *call, const kiln_problem *problem)
         .residual = desc->residual.data,
         .residual_row_bytes = kiln_tensor_of(problem, &desc->residual).row_bytes,
         .is_gated = desc->gated,
+        .y_is_f32 = desc->y.dtype == KILN_F32,
     };
     return kiln_submit_args(call, problem, &args.launch, sizeof args);
 }

@@ -12,6 +12,7 @@ local lists = require("common.lists")
 local memory = require("common.memory")
 local mma = require("common.mma")
 local stream = require("kernels.packed.stream")
+local types = require("tables.types")
 
 local decode = {}
 
@@ -41,15 +42,23 @@ decode.params = kiln.group("projection", {
 ---@field index Int among the pairs
 ---@field columns Int[] their rows of w. If n is odd, the last pair has the last row twice.
 ---@field values Register[]
+---@field output Elements the type of the bias and of the results
 
 ---@alias FinishPair fun(kernel: Kernel, args: Args, pair: DecodedPair)
+
+---@class DecodeOperation
+---@field name string
+---@field precisions string[]
+---@field members table[] the parameters that follow those of the projection
+---@field finish FinishPair
+---@field writes_f32? fun(args: Args): Predicate a branch on it lets one kernel serve two precisions
 
 ---@param kernel Kernel
 ---@param args Args
 ---@param thread Thread
 ---@param shape StreamShape
----@param finish FinishPair
-local function body(kernel, args, thread, shape, finish)
+---@param operation DecodeOperation
+local function body(kernel, args, thread, shape, operation)
   local layer = args.projection
   local across, down = grid.position(args, 2)
   local first_pair, first_row = across * stream.PAIRS, down * shape.rows
@@ -80,56 +89,62 @@ local function body(kernel, args, thread, shape, finish)
   })
 
   kiln.phase("Finish a pair")
-  local own_row, pair = thread:divmod(stream.PAIRS)
-  flow.return_if((first_pair + pair):ge(layer.pairs))
-  flow.for_range(own_row, rows, stream.THREADS // stream.PAIRS, function(row)
-    local values, columns, bias = sums_at(row, pair), { columns_of(pair) }, elements.of(kernel, "bias")
-    norm:finish(row, values)
-    for index, value in ipairs(values) do
-      local term = bias:load("global.nc", 1, bias:at(layer.bias, columns[index]), layer.bias:ne(0))[1]
-      ptx [[ add.rn.f32 $value, $value, $term; ]]
+  local row, pair = thread:divmod(stream.PAIRS)
+  flow.return_if(row:ge(rows) | (first_pair + pair):ge(layer.pairs))
+  local values, columns = sums_at(row, pair), { columns_of(pair) }
+  norm:finish(row, values)
+  local function finish_as(kind)
+    return function()
+      local output = elements.of(kernel, kind)
+      for index, value in ipairs(values) do
+        local term = output:load("global.nc", 1, output:at(layer.bias, columns[index]), layer.bias:ne(0))[1]
+        ptx [[ add.rn.f32 $value, $value, $term; ]]
+      end
+      local index = first_pair + pair
+      local decoded = { row = first_row + row, index = index, columns = columns, values = values, output = output }
+      operation.finish(kernel, args, decoded)
     end
-    finish(kernel, args, { row = first_row + row, index = first_pair + pair, columns = columns, values = values })
-  end)
+  end
+  local writes_f32 = operation.writes_f32 and operation.writes_f32(args) or pred(false)
+  flow.when(writes_f32, finish_as(types.f32), finish_as(kernel.precision.input))
 end
 
----@param name string
+---@param operation DecodeOperation
+---@param cell_name string which the kernel's name starts with
 ---@param shape StreamShape
----@param finish FinishPair
 ---@return Variant
-local function variant(name, shape, finish)
+local function variant(operation, cell_name, shape)
+  local name = shape.is_aligned and "rows" .. shape.rows or "general"
   return {
     name = name,
+    kernel = cell_name .. "_" .. name,
     threads = stream.THREADS,
     shared = shape.shared_bytes + FusedNorm.shared_bytes(shape),
     requires = shape.is_aligned and { { "alignment", at_least = memory.VECTOR_BYTES } } or nil,
     grid = { { "pairs", stream.PAIRS }, { "m", shape.rows } },
     depth = { "k", shape.step_depth },
     body = function(kernel, args, thread)
-      body(kernel, args, thread, shape, finish)
+      body(kernel, args, thread, shape, operation)
     end,
   }
 end
 
 ---Declares an operation, with a class for each kind of weights.
----@param name string
----@param precisions string[]
----@param members table[] the parameters that `finish` needs
----@param finish FinishPair
-function decode.operation(name, precisions, members, finish)
-  local params = kiln.params(name, lists.joined({ { "projection", decode.params } }, members))
+---@param operation DecodeOperation
+function decode.operation(operation)
+  local params = kiln.params(operation.name, lists.joined({ { "projection", decode.params } }, operation.members))
   for _, row in ipairs(CLASSES) do
     local class, bits = table.unpack(row)
     kiln.operation {
-      name = name,
+      name = operation.name,
       class = class,
-      precisions = precisions,
+      precisions = operation.precisions,
       params = params,
       variants = function(cell)
-        local rows = mma.is_available(cell) and 2 or 1
+        local cell_name = ("%s_%s_%s"):format(operation.name, class, cell.precision.input.name)
         return {
-          variant("rows" .. rows, stream.shape(bits, rows, true), finish),
-          variant("general", stream.shape(bits, 1, false), finish),
+          variant(operation, cell_name, stream.shape(bits, mma.is_available(cell) and 2 or 1, true)),
+          variant(operation, cell_name, stream.shape(bits, 1, false)),
         }
       end,
     }
