@@ -38,6 +38,7 @@ struct model {
     struct matrix embeddings, head;
     kiln_operand final_norm, cos, sin;
     kiln_operand ids, x, normed, qkv, attended, gate_up, gated; /* MAX_ROWS rows each, which all layers share */
+    kiln_operand wide_x;                                        /* the same as x, in f32 */
 };
 
 static const kiln_operand NONE;
@@ -103,6 +104,7 @@ static void load_model(struct model *model, int64_t context)
 
     model->ids = new_tensor(net, KILN_I32, MAX_ROWS);
     model->x = new_tensor(net, net->dtype, MAX_ROWS * config->width);
+    model->wide_x = new_tensor(net, KILN_F32, MAX_ROWS * config->width);
     model->normed = new_tensor(net, net->dtype, MAX_ROWS * config->width);
     model->qkv = new_tensor(net, net->dtype, MAX_ROWS * model->layers[0].qkv.out);
     model->attended = new_tensor(net, net->dtype, MAX_ROWS * config->heads * config->head_size);
@@ -157,6 +159,27 @@ static void add_gate(const struct model *model, int64_t rows)
     add_step(model->net, &swiglu.head);
 }
 
+static void add_cast(const struct model *model, int64_t rows, kiln_operand from, kiln_operand to)
+{
+    kiln_cast_desc cast = kiln_cast_defaults();
+    cast.rows = rows;
+    cast.columns = model->config.width;
+    cast.x = from;
+    cast.y = to;
+    add_step(model->net, &cast.head);
+}
+
+/* x += input * transpose(matrix). Rounding that running sum at every layer would be the largest error of f16 weights,
+ * so it is kept in f32. Quantised weights lose far more than that, and do without. */
+static void add_to_x(const struct model *model, int64_t rows, const struct matrix *matrix, kiln_operand input)
+{
+    const bool is_wide = model->weight_bits == PLAIN_BITS;
+    const kiln_operand sum = is_wide ? model->wide_x : model->x;
+    add_linear(model->net, rows, matrix, input, sum, sum);
+    if (is_wide)
+        add_cast(model, rows, sum, model->x);
+}
+
 static void add_layer(const struct model *model, int64_t rows, const struct layer *layer)
 {
     add_norm(model, rows, layer->attention_norm);
@@ -164,17 +187,18 @@ static void add_layer(const struct model *model, int64_t rows, const struct laye
     add_rotary(model, rows, layer->qkv.out);
     add_append(&model->decoder, &layer->cache, rows, model->qkv);
     add_cached_attention(&model->decoder, &layer->cache, rows, model->qkv, model->attended);
-    add_linear(model->net, rows, &layer->output, model->attended, model->x, model->x);
+    add_to_x(model, rows, &layer->output, model->attended);
 
     add_norm(model, rows, layer->feed_forward_norm);
     add_linear(model->net, rows, &layer->gate_up, model->normed, NONE, model->gate_up);
     add_gate(model, rows);
-    add_linear(model->net, rows, &layer->down, model->gated, model->x, model->x);
+    add_to_x(model, rows, &layer->down, model->gated);
 }
 
 static void add_layers(const struct model *model, int64_t rows, kiln_operand ids)
 {
     add_embedding(model->net, rows, &model->embeddings, ids, model->x);
+    add_cast(model, rows, model->x, model->wide_x);
     for (int i = 0; i < model->config.layers; i++)
         add_layer(model, rows, &model->layers[i]);
 }
