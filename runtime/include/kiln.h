@@ -1283,8 +1283,8 @@ typedef struct kiln_first_layer_desc {
     kiln_activation activation;
     double slope;
     kiln_scaling x_scaling, y_scaling;
-    kiln_operand x;       /* [batch][3][height][width] of F32 */
-    kiln_operand w;       /* [out_channels][filter][filter, rounded up to even][4] of F16, BF16 or I8, padded with zeros */
+    kiln_operand x; /* [batch][3][height][width] of F32 */
+    kiln_operand w; /* [out_channels][filter][filter, rounded up to even][4] of F16, BF16 or I8, padded with zeros */
     kiln_operand w_scale; /* optional [out_channels] of F32, like the next */
     kiln_operand bias;
     kiln_operand y; /* [batch][rows][columns][out_channels] of w's dtype, or of U8 with a w of I8 */
@@ -1512,9 +1512,9 @@ KILN_API kiln_status kiln_prepare(kiln_context *ctx, const kiln_head *desc, cons
 KILN_API kiln_status kiln_explain(kiln_context *ctx, const kiln_head *desc,
                                   void (*visit)(const kiln_candidate *candidate, void *user), void *user);
 
-/* A hint: the next operation that runs also starts `rows` runs of `row_bytes`, `pitch_bytes` apart, on their way to L2 as its
- * kernel ends. It suits the weights of the layer after that one; about 448 KB arrive between two launches on an Orin
- * Nano. Only linear layers, matmul and convolutions act on it. No result depends on it, and no address faults. */
+/* A hint: the next operation that runs also starts `rows` runs of `row_bytes`, `pitch_bytes` apart, on their way to L2
+ * as its kernel ends. It suits the weights of the layer after that one; about 448 KB arrive between two launches on an
+ * Orin Nano. Only linear layers, matmul and convolutions act on it. No result depends on it, and no address faults. */
 #define KILN_MAX_PREFETCH_BYTES (1 << 26)
 KILN_API kiln_status kiln_prefetch(kiln_context *ctx, const void *data, size_t rows, size_t row_bytes,
                                    size_t pitch_bytes);

@@ -322,10 +322,10 @@ static void check_depthwise_sizes(struct trial *t, const int64_t *size)
             .avoids_bank_conflicts = true, .kind = (class)                                       \
     }
 
-#define HALO_SWEEP(class)                                                                                    \
-    {                                                                                                        \
+#define HALO_SWEEP(class)                                                                                     \
+    {                                                                                                         \
         check_halo_sizes, {{"positions", 8}, {"n", 8}, {"group_channels", 16}, {"groups", 1}, {"input2", 2}}, \
-            .kind = (class), .layout = "nhwc", .variants = "halo"                                            \
+            .kind = (class), .layout = "nhwc", .variants = "halo"                                             \
     }
 
 static void conv_is_right_at_every_edge(void **state)
@@ -380,7 +380,8 @@ SUITE(conv, ON_EVERY_TARGET, TEST(pointwise_layers_of_edge_networks_are_right),
       TEST(depthwise_layers_of_edge_networks_are_right),
       TEST(conv_is_right_for_random_geometries_pitches_and_alignments),
       TEST(depthwise_3x3_and_5x5_are_right_for_random_sizes_and_padding),
-      TEST(a_3x3_window_stays_within_its_row_and_its_image), TEST(conv_is_right_across_several_tiles_and_repeats_its_bits), TEST(conv_fuses_every_activation),
+      TEST(a_3x3_window_stays_within_its_row_and_its_image),
+      TEST(conv_is_right_across_several_tiles_and_repeats_its_bits), TEST(conv_fuses_every_activation),
       TEST(conv_copes_with_one_misaligned_operand), TEST(a_nan_reaches_only_the_outputs_whose_window_covers_it),
       TEST(conv_of_an_empty_batch_writes_nothing), TEST(conv_reaches_rows_past_4_gib),
       TEST(conv_takes_more_images_than_a_grid_axis_holds), TEST(conv_is_right_at_every_edge),

@@ -37,7 +37,8 @@ static double factor_of(const struct first_layer *p, double x)
     return fmin(fmax(nearbyint((float)x / (float)scaling.scale), lowest), lowest + UINT8_MAX);
 }
 
-static struct bounded convolution_at(const struct first_layer *p, int64_t image, int64_t row, int64_t column, int64_t out)
+static struct bounded convolution_at(const struct first_layer *p, int64_t image, int64_t row, int64_t column,
+                                     int64_t out)
 {
     const kiln_first_layer_desc *d = &p->desc;
     double sum = 0, magnitude = 0;
@@ -51,7 +52,8 @@ static struct bounded convolution_at(const struct first_layer *p, int64_t image,
         sum += product;
         magnitude += fabs(product);
     }
-    const double error = is_byte(p->dtype) ? 0 : magnitude * sum_error(p->dtype, KILN_MATH_DEFAULT, 3 * d->filter * d->filter);
+    const double error =
+        is_byte(p->dtype) ? 0 : magnitude * sum_error(p->dtype, KILN_MATH_DEFAULT, 3 * d->filter * d->filter);
     const struct bounded scale = in_f32(exact((float)d->x_scaling.scale * (p->w_scale ? p->w_scale->values[out] : 1)));
     const struct bounded z = in_f32((struct bounded){sum * scale.value + (p->bias ? p->bias->values[out] : 0),
                                                      error * fabs(scale.value) + (fabs(sum) + error) * scale.error});
@@ -152,7 +154,10 @@ static void first_layer_is_right_for_random_sizes_pitches_and_alignments(void **
     for (int round = 0; round < 6 * PLACEMENT_COUNT; round++) {
         t->placement = (enum placement)(round % PLACEMENT_COUNT);
         set_precision(t, PRECISIONS[draw(t, 0, COUNT(PRECISIONS) - 1)]);
-        const int64_t filter = round % 3 == 2 ? draw(t, 1, 11) : round % 3 ? 7 : 3, out = friendly_multiple(t) * draw(t, 1, 3);
+        const int64_t filter = round % 3 == 2 ? draw(t, 1, 11)
+                               : round % 3    ? 7
+                                              : 3,
+                      out = friendly_multiple(t) * draw(t, 1, 3);
         check(t, make(t, (struct geometry){draw(t, 1, 2), draw(t, filter, 14), draw(t, filter, 14), out, filter,
                                            draw(t, 0, 4), draw(t, 0, 4), filter > 3}));
     }
@@ -187,14 +192,16 @@ static void check_sizes(struct trial *t, const int64_t *size)
 {
     const bool pools = limits_of(t->kernel, "pools").max == 1;
     const int64_t filter = pools ? 7 : 3, step = pools ? 4 : 2;
-    const int64_t height = size[ROWS] * step - draw(t, 0, step - 1), width = size[COLUMNS] * step - draw(t, 0, step - 1);
+    const int64_t height = size[ROWS] * step - draw(t, 0, step - 1),
+                  width = size[COLUMNS] * step - draw(t, 0, step - 1);
     check(t, make(t, (struct geometry){size[BATCH], height, width, size[OUT], filter, filter / 2, filter / 2, pools}));
 }
 
 static void first_layer_is_right_at_every_edge(void **state)
 {
     SWEEP(*state, "first_layer",
-          {check_sizes, {[OUT] = {"n", 8}, [ROWS] = {"y_height", 2}, [COLUMNS] = {"y_width", 2}, [BATCH] = {"batch", 1}}});
+          {check_sizes,
+           {[OUT] = {"n", 8}, [ROWS] = {"y_height", 2}, [COLUMNS] = {"y_width", 2}, [BATCH] = {"batch", 1}}});
 }
 
 SUITE(first_layer, ON_EVERY_TARGET, TEST(the_first_layers_of_edge_networks_are_right),

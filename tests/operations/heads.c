@@ -16,7 +16,8 @@ static void check(struct trial *t, kiln_head_move move, int64_t batch, int64_t s
     d.index = one_head ? draw(t, 0, heads - 1) : 0;
     int64_t moved = one_head ? 1 : heads, tokens = batch * sequence;
 
-    struct tensor *x = from_interleaved ? input_to_move(t, &d.x, tokens, heads * size) : input_to_move(t, &d.x, tokens * moved, size);
+    struct tensor *x =
+        from_interleaved ? input_to_move(t, &d.x, tokens, heads * size) : input_to_move(t, &d.x, tokens * moved, size);
     if (t->dtype < KILN_I32)
         plant_special_values(x);
     struct bounded *want;

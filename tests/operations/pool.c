@@ -69,7 +69,8 @@ static void check(struct trial *t, kiln_pool_desc d)
     const int64_t planes = d.batch * d.channels, step = is_last ? d.channels : 1;
     const struct extent in = input_extent(d.layout, d.batch, d.channels, &d.window);
     const struct extent out = output_extent(d.layout, d.batch, d.channels, &fitted);
-    struct tensor *x = is_byte(t->dtype) ? input_to_move(t, &d.x, in.rows, in.columns) : input(t, &d.x, in.rows, in.columns);
+    struct tensor *x =
+        is_byte(t->dtype) ? input_to_move(t, &d.x, in.rows, in.columns) : input(t, &d.x, in.rows, in.columns);
     if (!is_byte(t->dtype))
         rescale(x, 1, -2); /* so that padding taken for zeros would win a maximum */
     if (!is_byte(t->dtype) && x->count > 20) {

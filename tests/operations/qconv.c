@@ -22,7 +22,8 @@ static void expect_convolution(struct trial *t, const struct geometry *g, const 
             double sum = 0;
             for (int64_t tap = 0; tap < taps; tap++) {
                 const int64_t source = window_source(&g->window, pixel % pixels, tap);
-                const int64_t first = (pixel / pixels * inputs + source) * g->in + out / (g->out / g->groups) * group_in;
+                const int64_t first =
+                    (pixel / pixels * inputs + source) * g->in + out / (g->out / g->groups) * group_in;
                 for (int64_t in = 0; source >= 0 && in < group_in; in++)
                     sum += (x[first + in] - layer->x_zero) *
                            (w[out * depth + tap * group_in + in] - w_zero_of(layer, out));

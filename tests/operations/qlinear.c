@@ -159,8 +159,10 @@ static void qlinear_rounds_ties_to_even_and_saturates(void **state)
         }
 }
 
-#define BAD_SCALE(name, value) "kiln_qlinear: quantization." name ".scale is " value ", and must be from 2^-126 to 2^126"
-#define ONLY_SUMS "kiln_qlinear: y has i32, which takes the exact sums; it allows no scale, bias, residual or activation"
+#define BAD_SCALE(name, value) \
+    "kiln_qlinear: quantization." name ".scale is " value ", and must be from 2^-126 to 2^126"
+#define ONLY_SUMS \
+    "kiln_qlinear: y has i32, which takes the exact sums; it allows no scale, bias, residual or activation"
 
 static void qlinear_refuses_numbers_that_its_tensors_cannot_have(void **state)
 {
@@ -174,8 +176,10 @@ static void qlinear_refuses_numbers_that_its_tensors_cannot_have(void **state)
     output_as(t, KILN_F16, &halves, 2, 8);
     output(t, &good.y, 2, 8);
     upload_tensors(t);
-    assert_refusal(t, good, d.quantization.x.zero = -1, KILN_INVALID_ARGUMENT, "kiln_qlinear: quantization.x.zero is -1, which u8 cannot hold");
-    assert_refusal(t, good, d.quantization.y.zero = 256, KILN_INVALID_ARGUMENT, "kiln_qlinear: quantization.y.zero is 256, which u8 cannot hold");
+    assert_refusal(t, good, d.quantization.x.zero = -1, KILN_INVALID_ARGUMENT,
+                   "kiln_qlinear: quantization.x.zero is -1, which u8 cannot hold");
+    assert_refusal(t, good, d.quantization.y.zero = 256, KILN_INVALID_ARGUMENT,
+                   "kiln_qlinear: quantization.y.zero is 256, which u8 cannot hold");
     assert_refusal(t, good, d.quantization.y.scale = 0, KILN_INVALID_ARGUMENT, BAD_SCALE("y", "0"));
     assert_refusal(t, good, d.quantization.x.scale = 1e300, KILN_INVALID_ARGUMENT, BAD_SCALE("x", "1e+300"));
     assert_refusal(t, good, d.quantization.inner.zero = 3, KILN_INVALID_ARGUMENT, BAD_SCALE("inner", "0"));
@@ -226,7 +230,8 @@ static void qmatmul_is_right_for_a_batch_with_b_stored_either_way(void **state)
     while (next_precision(t, INTEGER_LAYERS))
         for (int round = 0; round < 4; round++) {
             t->placement = round < 2 ? ALIGNED_GAPS : SCATTERED;
-            const struct product p = {.batch = 3, .m = 35, .n = 37, .k = round < 2 ? 80 : 71, .is_by_columns = round % 2};
+            const struct product p = {
+                .batch = 3, .m = 35, .n = 37, .k = round < 2 ? 80 : 71, .is_by_columns = round % 2};
             check_qmatmul(t, p, round == 0 ? SYMMETRIC_WEIGHTS : ANY_ZERO_POINTS);
         }
 }

@@ -85,10 +85,14 @@ static void quantize_refuses_what_does_not_fit_its_mode(void **state)
     output_as(t, KILN_U8, &good.zero, 1, 1);
     output_as(t, KILN_U8, &good.y, 1, 8);
     upload_tensors(t);
-    assert_refusal(t, good, d.y_scaling.scale = 2, KILN_INVALID_ARGUMENT, "kiln_quantize: y_scaling is set, but a dynamic quantisation finds its own");
-    assert_refusal(t, good, d.zero.dtype = KILN_I8, KILN_INVALID_ARGUMENT, "kiln_quantize: zero has i8, and must have u8 as y does");
-    assert_refusal(t, good, d.y.dtype = KILN_F16, KILN_INVALID_ARGUMENT, "kiln_quantize: y has f16, and must have u8 or i8");
-    assert_refusal(t, good, (d.dynamic = false, d.y_scaling.zero = -1), KILN_INVALID_ARGUMENT, "kiln_quantize: y_scaling.zero is -1, which u8 cannot hold");
+    assert_refusal(t, good, d.y_scaling.scale = 2, KILN_INVALID_ARGUMENT,
+                   "kiln_quantize: y_scaling is set, but a dynamic quantisation finds its own");
+    assert_refusal(t, good, d.zero.dtype = KILN_I8, KILN_INVALID_ARGUMENT,
+                   "kiln_quantize: zero has i8, and must have u8 as y does");
+    assert_refusal(t, good, d.y.dtype = KILN_F16, KILN_INVALID_ARGUMENT,
+                   "kiln_quantize: y has f16, and must have u8 or i8");
+    assert_refusal(t, good, (d.dynamic = false, d.y_scaling.zero = -1), KILN_INVALID_ARGUMENT,
+                   "kiln_quantize: y_scaling.zero is -1, which u8 cannot hold");
 }
 
 static void check_static_size(struct trial *t, const int64_t *size)
@@ -152,4 +156,5 @@ static void qadd_is_right_at_every_edge(void **state)
 
 SUITE(quantize, ON_EVERY_TARGET, TEST(quantize_rounds_and_saturates_as_onnx_does),
       TEST(dynamic_quantize_finds_a_range_that_includes_zero), TEST(quantize_refuses_what_does_not_fit_its_mode),
-      TEST(quantize_is_right_at_every_edge), TEST(qadd_adds_rescales_and_dequantises), TEST(qadd_is_right_at_every_edge))
+      TEST(quantize_is_right_at_every_edge), TEST(qadd_adds_rescales_and_dequantises),
+      TEST(qadd_is_right_at_every_edge))

@@ -233,9 +233,9 @@ TEST(l2_lasts_between_launches_until_it_is_overwritten_or_flushed)
 
 TEST(a_prefetch_brings_its_lines_to_l2_for_a_later_read)
 {
-    CUfunction function = timed_kernel(
-        OWN_VECTOR("%out") "prefetch.global.L2 [%x0];"
-                           "mad.wide.u32 %x0, %r0, 16, %in; ld.global.u32 %r1, [%x0]; setp.ne.u32 %p0, %r1, 0; @%p0 trap;");
+    CUfunction function = timed_kernel(OWN_VECTOR(
+        "%out") "prefetch.global.L2 [%x0];"
+                "mad.wide.u32 %x0, %r0, 16, %in; ld.global.u32 %r1, [%x0]; setp.ne.u32 %p0, %r1, 0; @%p0 trap;");
     const CUdeviceptr first = zeros(MIB / 2), second = zeros(MIB / 2);
     assert_int_equal(TIME(function, BLOCKS_A_MIB / 2, 256, .in = first, .out = second).dram_bytes, MIB);
     assert_int_equal(TIME(function, BLOCKS_A_MIB / 2, 256, .in = second, .out = first).dram_bytes, 0);

@@ -163,7 +163,8 @@ INLINE void multiply_integers(struct warp *warp, const struct instr *in, struct 
                     products[row][column] += ELEMENT_OF_A(x.a, 8 * half + row, k) * x.b[k][column];
         for (unsigned i = 2 * half; i < 2 * half + 2; i++) {
             FOR_ALL_LANES () {
-                const int64_t sum = (int32_t)warp->rows[f->c[i]].lane[lane] + (int64_t)products[lane / 4][lane % 4 * 2 + i % 2];
+                const int64_t sum =
+                    (int32_t)warp->rows[f->c[i]].lane[lane] + (int64_t)products[lane / 4][lane % 4 * 2 + i % 2];
                 totals[i][lane] = (uint32_t)(in->flags & FLAG_SATFINITE ? MAX(MIN(sum, INT32_MAX), INT32_MIN) : sum);
             }
         }

@@ -106,7 +106,8 @@ static void complete_matrix_load(struct sass_instruction *in)
     in->access_bytes = 16;
 }
 
-/* Only a prefetch has an address. It is a pair of registers, although `CCTL.E.PF2 [R2]` shows no `.64` as a load does. */
+/* Only a prefetch has an address. It is a pair of registers, although `CCTL.E.PF2 [R2]` shows no `.64` as a load does.
+ */
 static void complete_cache_control(struct sass_instruction *in)
 {
     in->access_bytes = HAS(in, PF2);
