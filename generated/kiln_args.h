@@ -785,6 +785,44 @@ static_assert(offsetof(kiln_heads_args, launch) == 0, "layout");
 static_assert(offsetof(kiln_heads_args, walk) == 88, "layout");
 #endif
 
+#ifndef KILN_INVERTED_RESIDUAL_ARGS
+#define KILN_INVERTED_RESIDUAL_ARGS
+typedef struct kiln_inverted_residual_args {
+    kiln_launch_args launch;
+    uint32_t in_channels;
+    uint32_t middle_channels;
+    uint32_t out_channels;
+    uint32_t batch;
+    uint32_t pixels;
+    uint32_t taps;
+    uint32_t weight_alignment;
+    const void *expand_w;
+    const void *expand_bias;
+    const void *depthwise_w;
+    const void *depthwise_bias;
+    const void *project_w;
+    const void *project_bias;
+    kiln_window_args window;
+    kiln_output_args output;
+} kiln_inverted_residual_args;
+static_assert(offsetof(kiln_inverted_residual_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_inverted_residual_args, in_channels) == 88, "layout");
+static_assert(offsetof(kiln_inverted_residual_args, middle_channels) == 92, "layout");
+static_assert(offsetof(kiln_inverted_residual_args, out_channels) == 96, "layout");
+static_assert(offsetof(kiln_inverted_residual_args, batch) == 100, "layout");
+static_assert(offsetof(kiln_inverted_residual_args, pixels) == 104, "layout");
+static_assert(offsetof(kiln_inverted_residual_args, taps) == 108, "layout");
+static_assert(offsetof(kiln_inverted_residual_args, weight_alignment) == 112, "layout");
+static_assert(offsetof(kiln_inverted_residual_args, expand_w) == 120, "layout");
+static_assert(offsetof(kiln_inverted_residual_args, expand_bias) == 128, "layout");
+static_assert(offsetof(kiln_inverted_residual_args, depthwise_w) == 136, "layout");
+static_assert(offsetof(kiln_inverted_residual_args, depthwise_bias) == 144, "layout");
+static_assert(offsetof(kiln_inverted_residual_args, project_w) == 152, "layout");
+static_assert(offsetof(kiln_inverted_residual_args, project_bias) == 160, "layout");
+static_assert(offsetof(kiln_inverted_residual_args, window) == 168, "layout");
+static_assert(offsetof(kiln_inverted_residual_args, output) == 352, "layout");
+#endif
+
 #ifndef KILN_TEAM_ARGS
 #define KILN_TEAM_ARGS
 typedef struct kiln_team_args {
@@ -1344,6 +1382,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X(gather, 0x6e75da35u, 0x69e60780u, 0xf38fc0f5u, 0x644861c0u, 0xc678c735u, 0xe15b4519u, 0xfe3a0418u, 0x00934a10u, 0xb858bba5u, 0x9f753feau, 0xdc9b9850u, 0x98d224e3u, 0x1711038au) \
     X(group_norm, 0x6e75da35u, 0x050be5d0u, 0x91f37e93u, 0xbb75af1au, 0xce957b33u, 0x550d5083u, 0x54314554u, 0xfefd979au, 0xceb04320u, 0xf8e40efcu, 0x3d87edb2u, 0xae6aec0eu, 0xa6183bacu, 0x4f5c399du, 0x8a398f52u, 0x1f0c5f58u, 0xa17ef3a6u, 0xf1cdea6au, 0x6878995eu, 0xf48457a0u) \
     X(heads, 0x6e75da35u, 0x39e05c7cu) \
+    X(inverted_residual, 0x6e75da35u, 0x19a72d01u, 0x5a62d099u, 0x7226477du, 0x1a6ad6c7u, 0x8ce20493u, 0xc5b9962au, 0x41cd7f82u, 0xecd3f205u, 0xebfc4c65u, 0x77f630e7u, 0x2912652fu, 0x1fad6dcdu, 0xaad6b8fau, 0x42382aefu, 0x81d107c9u) \
     X(rowwise, 0x6e75da35u, 0x96b5422eu, 0x0cec865bu, 0x5823ecdbu, 0xdbfacf2du, 0x28e642b7u, 0x0e307492u, 0x4259f273u, 0x6b6fd4b2u, 0x00e35afbu, 0xc2463061u, 0x910ad0b3u, 0x1890a3d4u, 0x251166c4u, 0x114bf3fcu) \
     X(packed_embedding, 0x6e75da35u, 0xcba34e40u, 0xc29d6b22u, 0xc5ed64efu, 0xb8c29164u, 0x1a2f5a30u, 0xc1e3b71au, 0x7e61a8f3u, 0x89a0ba41u) \
     X(packed_gemm, 0x6e75da35u, 0x0ef4e00eu, 0x0f7ca4a7u, 0x97d77ef6u, 0x1ae8a351u, 0xeebc8570u, 0x25b3f1e4u, 0xbeae3782u, 0xa3171c8du, 0xac6448d4u, 0xf8896ae8u, 0xddba222fu, 0x1ff567b7u, 0xff7ad009u, 0xc6519702u, 0xd6b4769cu) \
@@ -1393,6 +1432,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X("group_norm..nhwc", group_norm) \
     X("group_norm..nchw", group_norm) \
     X("heads..", heads) \
+    X("inverted_residual..", inverted_residual) \
     X("linear..", gemm) \
     X("matmul.transposed.", gemm) \
     X("matmul.plain.", gemm) \
@@ -1512,6 +1552,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
 #define KILN_FORM_GROUP_NORM_NHWC {"group_norm", "", "nhwc", 0xe}
 #define KILN_FORM_GROUP_NORM_NCHW {"group_norm", "", "nchw", 0xe}
 #define KILN_FORM_HEADS {"heads", "", "", 0x181e}
+#define KILN_FORM_INVERTED_RESIDUAL {"inverted_residual", "", "", 0xc}
 #define KILN_FORM_LINEAR {"linear", "", "", 0x1ff}
 #define KILN_FORM_MATMUL_TRANSPOSED {"matmul", "transposed", "", 0xf}
 #define KILN_FORM_MATMUL_PLAIN {"matmul", "plain", "", 0xf}

@@ -244,6 +244,7 @@ typedef enum kiln_op {
     KILN_OP_QUANTIZE = 34,
     KILN_OP_PACKED_LINEAR = 35,
     KILN_OP_PACKED_EMBEDDING = 36,
+    KILN_OP_INVERTED_RESIDUAL = 37,
     KILN_OP_USER = 0x10000,      /* any of a user's own operations */
     KILN_OP_EXPRESSION = 0x10001 /* any of a manifest's expressions */
 } kiln_op;
@@ -422,6 +423,37 @@ static inline kiln_separable_desc kiln_separable_defaults(void)
 }
 
 KILN_API kiln_status kiln_separable(kiln_context *ctx, const kiln_separable_desc *desc);
+
+/* MobileNetV2's block in one launch, for channels-last images in f16 or bf16:
+ *   middle = activation(depthwise(activation(x * transpose(expand_w) + expand_bias)) + depthwise_bias)
+ *   y = middle * transpose(project_w) + project_bias + residual
+ * It is fast only for the shapes that docs/operations.md lists. Use kiln_conv and kiln_separable for the others. */
+typedef struct kiln_inverted_residual_desc {
+    kiln_head head;
+    int64_t batch, in_channels, middle_channels, out_channels;
+    kiln_window window; /* of the depthwise convolution */
+    kiln_activation activation;
+    double slope;
+    kiln_operand x;
+    kiln_operand expand_w;       /* packed: [middle_channels][in_channels] */
+    kiln_operand expand_bias;    /* [middle_channels]; optional */
+    kiln_operand depthwise_w;    /* packed: [middle_channels][filter...] */
+    kiln_operand depthwise_bias; /* [middle_channels]; optional */
+    kiln_operand project_w;      /* packed: [out_channels][middle_channels] */
+    kiln_operand project_bias;   /* [out_channels]; optional */
+    kiln_operand residual;       /* as y; optional; may be x or y, but not both */
+    kiln_operand y;
+} kiln_inverted_residual_desc;
+
+KILN_API kiln_status kiln_inverted_residual(kiln_context *ctx, const kiln_inverted_residual_desc *desc);
+
+static inline kiln_inverted_residual_desc kiln_inverted_residual_defaults(void)
+{
+    KILN_LINKED_DESC(kiln_inverted_residual, desc, KILN_OP_INVERTED_RESIDUAL);
+    desc.window = kiln_window_defaults();
+    desc.slope = KILN_DEFAULT_SLOPE;
+    return desc;
+}
 
 /* y = activation(batch_norm(transposed_convolution(x, w) + bias) + residual), as ONNX's ConvTranspose.
  * Along each axis, tap t carries input i to output i * stride + t * dilation - pad_before, and y has

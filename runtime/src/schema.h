@@ -52,6 +52,7 @@
     X(KILN_OP_QUANTIZE, quantize) \
     X(KILN_OP_PACKED_LINEAR, packed_linear) \
     X(KILN_OP_PACKED_EMBEDDING, packed_embedding) \
+    X(KILN_OP_INVERTED_RESIDUAL, inverted_residual) \
     /* new operations go above this line */
 // clang-format on
 

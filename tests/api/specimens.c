@@ -75,6 +75,7 @@ static const struct recipe {
     {"dynamic_quantize", KILN_OP_QUANTIZE, "rows=N columns=64 dynamic=1"},
     {"packed_linear", KILN_OP_PACKED_LINEAR, "batch=N in_features=128 out_features=64"},
     {"packed_embedding", KILN_OP_PACKED_EMBEDDING, "count=N vocabulary=8 features=128"},
+    {"inverted_residual", KILN_OP_INVERTED_RESIDUAL, LAYER PADDED_3X3 "middle_channels=32"},
 };
 
 static void set_from_text(union descriptor *desc, const kiln_attribute_spec *attribute, char *text, int64_t items)

@@ -277,3 +277,34 @@ void reference_separable(const kiln_separable_desc *d, const double *x, const st
     convolve(&second, between, pointwise, y);
     free(between);
 }
+
+void reference_inverted_residual(const kiln_inverted_residual_desc *d, const double *x, const struct layer *expand,
+                                 const struct layer *depthwise, const struct layer *project, struct bounded *y)
+{
+    kiln_conv_desc first = pointwise_over(window_inputs(&d->window));
+    first.batch = d->batch;
+    first.in_channels = d->in_channels;
+    first.out_channels = d->middle_channels;
+    first.activation = d->activation;
+    first.slope = d->slope;
+    first.x = d->x;
+    first.y = d->y;
+
+    kiln_conv_desc second = first;
+    second.groups = second.in_channels = d->middle_channels;
+    second.window = d->window;
+
+    kiln_conv_desc third = first;
+    third.window.input[0] = window_outputs(&d->window);
+    third.in_channels = d->middle_channels;
+    third.out_channels = d->out_channels;
+    third.activation = KILN_NO_ACTIVATION;
+
+    struct bounded *expanded = allocate(d->batch * d->middle_channels * first.window.input[0], sizeof *expanded);
+    struct bounded *middle = allocate(d->batch * d->middle_channels * third.window.input[0], sizeof *middle);
+    reference_conv(&first, x, expand, expanded);
+    convolve(&second, expanded, depthwise, middle);
+    convolve(&third, middle, project, y);
+    free(expanded);
+    free(middle);
+}

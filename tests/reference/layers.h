@@ -31,5 +31,7 @@ void reference_conv_transpose(const kiln_conv_transpose_desc *d, const double *x
                               struct bounded *y);
 void reference_separable(const kiln_separable_desc *d, const double *x, const struct layer *depthwise,
                          const struct layer *pointwise, struct bounded *y);
+void reference_inverted_residual(const kiln_inverted_residual_desc *d, const double *x, const struct layer *expand,
+                                 const struct layer *depthwise, const struct layer *project, struct bounded *y);
 
 #endif
