@@ -11,6 +11,7 @@ local copies = {}
 
 local HEIGHT, WIDTH = window.HEIGHT, window.WIDTH
 local VECTOR_BYTES, PER_VECTOR = memory.VECTOR_BYTES, 8
+local PREFETCH_BYTES = 64
 
 ---Copies the inputs under the tile, with zeros for the padding. Two neighbouring threads take a row of each slice.
 ---
@@ -93,18 +94,19 @@ function copies.weight_fetcher(kernel, args, lane, tile, weights)
   end
 end
 
-local PREFETCH_BYTES = 64
-
----Starts a matrix on its way from DRAM to L2. The grid's threads share the work, so the first blocks do it all.
+---Starts the matrices of the expansion and the projection on their way from DRAM to L2, 64 bytes for each thread of
+---the grid. So the first few blocks do it all, and in a very small grid the rest comes when it is read.
+---@param kernel Kernel
+---@param args Args
 ---@param thread Thread
 ---@param tile BlockTile
----@param matrix Int its address
----@param bytes Int
-function copies.prefetch(thread, tile, matrix, bytes)
-  local first, step = u32("%ctaid.x") * u64(tile.threads) + u64(thread), u32("%nctaid.x") * u64(tile.threads)
-  flow.for_range(first * PREFETCH_BYTES, bytes, step * PREFETCH_BYTES, function(offset)
-    ptx [[ prefetch.global.L2 [${matrix + offset}]; ]]
-  end)
+function copies.prefetch_weights(kernel, args, thread, tile)
+  local offset = (u32("%ctaid.x") * tile.threads + thread) * PREFETCH_BYTES -- if it wraps, the prefetch is repeated
+  local middle_bytes = args.middle_channels * kernel.precision.weight.bytes
+  for _, matrix in ipairs({ { args.expand_w, args.in_channels }, { args.project_w, args.out_channels } }) do
+    local address, other_side = table.unpack(matrix)
+    ptx [[ ${flow.guard(offset:lt(middle_bytes * other_side))}prefetch.global.L2 [${address + u64(offset)}]; ]]
+  end
 end
 
 return copies

@@ -144,16 +144,17 @@ end
 ---Fills `middle` in shared memory. The block's x and the warp's first weights must have arrived.
 ---@param kernel Kernel
 ---@param args Args
----@param thread Thread
+---@param warp Int
+---@param lane Int
 ---@param tile BlockTile
 ---@param origin BlockOrigin
 ---@param weights Int the address of the warp's in shared memory
 ---@param fetch_weights fun(chunk: Int)
-function middle.compute(kernel, args, thread, tile, origin, weights, fetch_weights)
-  local lane, step = thread.lane, tile.warps * Tile.CHUNK
+function middle.compute(kernel, args, warp, lane, tile, origin, weights, fetch_weights)
+  local step = tile.warps * Tile.CHUNK
   local expand, pad = expander(kernel, args, lane, tile, weights), padder(args.window, lane, tile, origin)
 
-  flow.for_range(thread.warp * Tile.CHUNK, args.middle_channels, step, function(chunk)
+  flow.for_range(warp * Tile.CHUNK, args.middle_channels, step, function(chunk)
     kiln.phase("Expand a chunk")
     local terms = load_terms(kernel, lane, weights + tile.filter_offset)
     local expanded = expand(terms.expand_bias):rows()

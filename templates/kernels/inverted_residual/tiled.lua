@@ -12,6 +12,7 @@ local memory = require("common.memory")
 local middle = require("kernels.inverted_residual.middle")
 local mma = require("common.mma")
 local projection = require("kernels.inverted_residual.projection")
+local warps = require("common.warp")
 local window = require("common.sliding_window")
 
 local tiled = {}
@@ -24,20 +25,18 @@ local function body(kernel, args, thread, tile)
   kiln.phase("Copy x and the first weights")
   local across, down, image = grid.position(args, 3)
   local origin = { image = image, top = down * Tile.HEIGHT, left = across * Tile.WIDTH }
-  local weights = memory.shared(tile.weights_offset) + thread.warp * tile.warp_bytes
+  local warp = warps.uniform(thread.warp) -- so that loops over its channels get no code for divergence
+  local weights = memory.shared(tile.weights_offset) + warp * tile.warp_bytes
   local fetch_weights = copies.weight_fetcher(kernel, args, thread.lane, tile, weights)
-  fetch_weights(thread.warp * Tile.CHUNK)
+  fetch_weights(warp * Tile.CHUNK)
   copies.start_x(kernel, args, thread, tile, origin)
   copy.commit(kernel.target)
-  local middle_bytes = args.middle_channels * kernel.precision.weight.bytes
-  copies.prefetch(thread, tile, args.expand_w, middle_bytes * u64(args.in_channels))
-  copies.prefetch(thread, tile, args.project_w, middle_bytes * u64(args.out_channels))
+  copies.prefetch_weights(kernel, args, thread, tile)
   middle.clear_last_group(args, thread, tile)
   copy.wait(kernel.target, 0)
 
-  middle.compute(kernel, args, thread, tile, origin, weights, fetch_weights)
-  ptx [[ bar.sync 0; ]]
-  projection.compute(kernel, args, thread, tile, origin)
+  middle.compute(kernel, args, warp, thread.lane, tile, origin, weights, fetch_weights)
+  projection.compute(kernel, args, warp, thread.lane, tile, origin)
 end
 
 local INSTRUCTIONS = { setup = 400, chunk = 250, input_pair = 10 } -- rounded from those of the machine code
@@ -64,7 +63,7 @@ end
 local function variant(cell, tile)
   local per_vector = cell.precision.input.per_vector
   return {
-    name = ("stride%d_%dx%d"):format(tile.stride, tile.max_in, tile.max_middle),
+    name = ("stride%d_warps%d"):format(tile.stride, tile.warps),
     threads = tile.threads,
     shared = tile.shared_bytes,
     min_resident = tile.min_resident,
@@ -86,13 +85,13 @@ local function variant(cell, tile)
   }
 end
 
--- Early layers have many tiles and few channels, so several small blocks share a multiprocessor. Late ones have a tile
--- or less for each, and need all its warps in one block. Networks expand sixfold, so the warps come in threes.
+-- Early layers have many tiles and few channels, so several small blocks share a multiprocessor. Networks expand
+-- sixfold, so three warps divide their chunks evenly. Late layers have about one tile for each multiprocessor, and need
+-- larger blocks. One of 12 warps at a stride of 2 would save MobileNetV2 one percent on the clock, for 25 KB.
 local TILES = {
   Tile.new { stride = 1, max_in = 32, max_middle = 192, warps = 3, warp_out = 8, min_resident = 4 },
   Tile.new { stride = 2, max_in = 32, max_middle = 192, warps = 3, warp_out = 8, min_resident = 4 },
-  Tile.new { stride = 1, max_in = 96, max_middle = 576, warps = 12, warp_out = 16, min_resident = 1 },
-  Tile.new { stride = 2, max_in = 96, max_middle = 576, warps = 8, warp_out = 16, min_resident = 1 },
+  Tile.new { stride = 1, max_in = 96, max_middle = 576, warps = 8, warp_out = 16, min_resident = 1 },
 }
 
 ---@param cell Cell
