@@ -40,6 +40,7 @@ local LOWERERS = {
   attention = require("model.lower.attention"),
   custom = require("model.lower.custom"),
   elementwise = require("model.lower.elementwise").lower,
+  inverted_residual = require("model.lower.inverted_residual"),
   matmul = require("model.lower.matmul"),
 }
 for _, family in ipairs({ "images", "integers", "layers", "moves", "norms", "reductions" }) do

@@ -7,6 +7,8 @@ local passes = {}
 ---@field optimise boolean? false runs only the passes that 16-bit floats and quantised models need
 ---@field precision string? of the floats inside the model; default: f16
 ---@field keep_f32 table<string, boolean>? names of ONNX nodes
+---@field devices OfflineDevice[]? that the model is baked for; without them, no pass counts on a tuned kernel
+---@field known Catalog? comes with the devices
 
 ---Gives what replaces y, the first output of its node, or nothing if the rule does not apply.
 ---@alias RewriteRule fun(edit: Rewriter, y: Value, node: GraphNode): Value?
@@ -30,6 +32,7 @@ local ORDER = {
   { name = "epilogues" },
   { name = "requantization", always = true },
   { name = "separable" },
+  { name = "inverted_residual" },
   { name = "siblings" },
   { name = "duplicates" },
   { name = "masks", guards_range = true },

@@ -11,6 +11,7 @@ local kept_tensors = require("model.kept_tensors")
 local lists = require("lists")
 local lower = require("model.lower")
 local memory = require("model.memory")
+local offline = require("model.offline")
 local passes = require("model.passes")
 local progress = require("progress")
 local reader = require("model.reader")
@@ -60,14 +61,17 @@ end
 ---@param model DeclaredModel
 ---@param set ShapeSet
 ---@param known Catalog
+---@param devices OfflineDevice[]
 ---@return Plan
-local function plan_of(model, set, known)
+local function plan_of(model, set, known, devices)
   local options = {
     shapes = set.shapes,
     precision = model.precision,
     optimise = model.optimise,
     keep_f32 = model.keep_f32,
     packing = model.packing,
+    known = known,
+    devices = devices,
   }
   progress.show(model.name .. ": importing")
   local graph = import.graph(model.file, options, known)
@@ -107,7 +111,7 @@ function pipeline.lower(plan, known)
   for _, model in ipairs(plan.models) do
     check_kept_nodes(model)
     model.plans = lists.map(model.shape_sets, function(set)
-      return { label = set.label, plan = plan_of(model, set, known) }
+      return { label = set.label, plan = plan_of(model, set, known, offline.devices(plan, known)) }
     end)
     model.file = nil -- so that the weights which were converted can be freed
   end

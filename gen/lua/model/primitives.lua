@@ -184,6 +184,11 @@ function primitives.separable(check, attrs, x, depthwise_w, depthwise_bias, w, b
   return primitives.conv(check, {}, primitives.conv(check, attrs, x, depthwise_w, depthwise_bias), w, bias, residual)
 end
 
+---A pointwise convolution, and then the inputs and attributes of a separable one. The activation follows the first two.
+function primitives.inverted_residual(check, attrs, x, expand_w, expand_bias, ...)
+  return primitives.separable(check, attrs, primitives.conv(check, {}, x, expand_w, expand_bias), ...)
+end
+
 ---kind is "max" or "average". count_pad makes an average divide by the taps in x and its padding.
 function primitives.pool(check, attrs, x)
   check(IS_FLOAT[x.dtype] or IS_BYTE[x.dtype], "it takes floats or bytes, not %s", x.dtype)

@@ -10,7 +10,10 @@ for op in ([[Conv ConvTranspose Gemm MatMul Einsum Attention LSTM GRU RNN
   IS_PRODUCT[op] = true
 end
 local IS_INTEGER = { qlinear = true, qconv = true, qmatmul = true }
-local IS_FLOAT = { linear = true, conv = true, matmul = true, separable = true, conv_transpose = true, attention = true }
+local IS_FLOAT = {
+  linear = true, conv = true, matmul = true, separable = true, inverted_residual = true, conv_transpose = true,
+  attention = true,
+}
 local ON_TENSOR_CORES = "on integer tensor cores"
 
 ---@param step PlanStep

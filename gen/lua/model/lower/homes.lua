@@ -25,7 +25,7 @@ Homes.__index = Homes
 ---@field first integer
 
 local MAX_VIEWS = 8 -- which bounds the time to find a home
-local READS_IMAGES = { conv = true, qconv = true, conv_transpose = true, separable = true }
+local READS_IMAGES = { conv = true, qconv = true, conv_transpose = true, separable = true, inverted_residual = true }
 local KEEPS_AXES =
   { elementwise = true, concat = true, pad = true, slice = true, pool = true, resize = true, group_norm = true }
 
