@@ -1184,8 +1184,7 @@ typedef struct kiln_quantization {
     kiln_scaling inner;   /* default: a scale of 0. Any other quantises to x's dtype, and back, after the bias */
     kiln_operand w_scale; /* [outputs] of F32; default: 1 */
     kiln_operand w_zero;  /* [outputs] of I8; default: 0 */
-    kiln_operand
-        w_sums; /* [outputs] of I32: each output's sum of w. Where x has a zero point, it is faster with them */
+    kiln_operand w_sums;  /* [outputs] of I32: each output's sum of w. Where x has a zero point, it is faster with them */
     kiln_operand device_x_scale, device_x_zero; /* [1] of F32 and of x's dtype: each is read in place of x's own */
 } kiln_quantization;
 
@@ -1350,8 +1349,7 @@ static inline int64_t kiln_packed_groups(const kiln_packed_weights *w, int64_t c
 }
 
 /* Quantises source[rows][columns], of F32, F16 or BF16, into the tensors of `w`. Here all operands are in the HOST's
- * memory; it needs no handle and no device. `error` is NULL, or has KILN_ERROR_SIZE bytes for the cause of a refusal.
- */
+ * memory; it needs no handle and no device. `error` is NULL, or has KILN_ERROR_SIZE bytes for the cause of a refusal. */
 KILN_API kiln_status kiln_pack_weights(const kiln_packed_weights *w, kiln_operand source, int64_t rows, int64_t columns,
                                        char *error);
 
