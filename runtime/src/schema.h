@@ -55,6 +55,7 @@
     X(KILN_OP_DECODE_LINEAR, decode_linear) \
     X(KILN_OP_DECODE_QKV, decode_qkv) \
     X(KILN_OP_FIRST_LAYER, first_layer) \
+    X(KILN_OP_INVERTED_RESIDUAL, inverted_residual) \
     /* new operations go above this line */
 // clang-format on
 

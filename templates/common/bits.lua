@@ -22,7 +22,8 @@ end
 ---@param pattern Int u32 or u64, in which an element is repeated
 ---@return Bits # that many bytes of such elements
 function bits.repeated(bytes, pattern)
-  local new, halves = new_bits(bytes, kiln.registers), { u32(pattern), u32(pattern.type == "u32" and pattern or pattern >> 32) }
+  local new = new_bits(bytes, kiln.registers)
+  local halves = { u32(pattern), u32(pattern.type == "u32" and pattern or pattern >> 32) }
   for index, register in ipairs(new) do
     ptx [[ ${bytes <= 2 and "cvt.u16.u32" or "mov.b32"} $register, ${halves[(index - 1) % 2 + 1]}; ]]
   end

@@ -148,8 +148,8 @@ function mma.multiply(cell, sums, a, b)
         local c, a_fragment = sums:fragment(i, j, 1), a:fragment(i, depth, depth_blocks)
         if precision.is_integer and depth_blocks == 1 then -- Turing multiplies integers 8 rows at a time
           for half = 0, 1 do
-            local rows = sums.blocks[i + half][j]
-            ptx [[ mma.sync.aligned.m8n8k$k.row.col.$operand_types $rows, {${a_fragment[half + 1]}}, $b_fragment, $rows; ]]
+            local rows, a_rows = sums.blocks[i + half][j], { a_fragment[half + 1] }
+            ptx [[ mma.sync.aligned.m8n8k$k.row.col.$operand_types $rows, $a_rows, $b_fragment, $rows; ]]
           end
         else
           ptx [[ mma.sync.aligned.m16n8k$k.row.col.$operand_types $c, $a_fragment, $b_fragment, $c; ]]

@@ -15,7 +15,7 @@ prefetch.params = kiln.group("prefetch", {
 
 local SHARING_BLOCKS = 8
 
----Comes after a kernel's stores. Only the last blocks of the grid take part, since an earlier one would delay the others.
+---Comes after a kernel's stores. Only the grid's last blocks take part, since an earlier one would delay the others.
 ---@param params Args the kernel's group of these
 ---@param thread Int
 ---@param threads integer in the block

@@ -96,9 +96,10 @@ end
 ---@param sums Register[] each thread's; zero so far
 ---@param accumulate fun() adds this block's part of the depth to them
 function split.sums(kernel, args, thread, threads, sums, accumulate)
+  local rounding = kernel.precision.is_integer and "" or ".rn"
   local function add(partials)
     for position, sum in ipairs(sums) do
-      ptx [[ add${kernel.precision.is_integer and "" or ".rn"}.${kernel.precision.sum} $sum, $sum, ${partials[position]}; ]]
+      ptx [[ add$rounding.${kernel.precision.sum} $sum, $sum, ${partials[position]}; ]]
     end
   end
   split.reduce(kernel, args, thread, threads, { state = sums, accumulate = accumulate, merge = add })

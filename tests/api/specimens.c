@@ -81,6 +81,7 @@ static const struct recipe {
     {"packed_decode_linear", KILN_OP_DECODE_LINEAR, "batch=N in_features=128 out_features=64 packed.bits=4"},
     {"decode_qkv", KILN_OP_DECODE_QKV, PROJECTION "-lengths"},
     {"packed_decode_qkv", KILN_OP_DECODE_QKV, PROJECTION "packed.bits=8 -lengths"},
+    {"inverted_residual", KILN_OP_INVERTED_RESIDUAL, LAYER PADDED_3X3 "middle_channels=32"},
 };
 
 static void set_from_text(union descriptor *desc, const kiln_attribute_spec *attribute, char *text, int64_t items)

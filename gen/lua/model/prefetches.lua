@@ -37,7 +37,8 @@ local function first_part(w, rows)
     return { operand = w, rows = 1, row_bytes = w.bytes, pitch_bytes = w.bytes }
   end
   local row_bytes = math.max(1, BUDGET_BYTES // rows // LINE_BYTES) * LINE_BYTES
-  return { operand = w, rows = math.min(rows, BUDGET_BYTES // row_bytes), row_bytes = row_bytes, pitch_bytes = w.bytes // rows }
+  local first_rows = math.min(rows, BUDGET_BYTES // row_bytes)
+  return { operand = w, rows = first_rows, row_bytes = row_bytes, pitch_bytes = w.bytes // rows }
 end
 
 ---Sets the steps' `prefetch`.

@@ -9,8 +9,8 @@
 --   x  [2 halves of the step][positions of the tile and of its halo][16 bytes]
 --   w  [9 taps][tile.n][32 bytes], swizzled
 --
--- A warp has `run` blocks of 16 rows, where row r of block i is its position r * run + i. So the inputs of block i under
--- one tap are those of block i + 1 under the tap to its left, and run + 2 loads serve a whole row of the filter.
+-- A warp has `run` blocks of 16 rows, where row r of block i is its position r * run + i. So the inputs of block i
+-- under one tap are those of block i + 1 under the tap to its left, and run + 2 loads serve a row of the filter.
 local Tile = require("kernels.gemm.tile")
 local copy = require("common.copy")
 local core = require("kernels.gemm.core")
@@ -127,7 +127,8 @@ local function w_loader(args, thread, tile, w, channels)
     local from, has_channels, pending = filter + (k + own_k) * u64(element_bytes), depth_left:gt(s32(own_k)), {}
     for tap = 0, TAPS - 1, taps_at_once do
       local has_tap = tap + taps_at_once > TAPS and own_tap:lt(TAPS - tap) or nil
-      local to, exists = stage + own_offset + tap * tile.n * STEP_BYTES, has_tap and has_tap & has_channels or has_channels
+      local to = stage + own_offset + tap * tile.n * STEP_BYTES
+      local exists = has_tap and has_tap & has_channels or has_channels
       table.insert(pending, copy.start(tile.target, HALF_BYTES, to, from + u64(tap_bytes) * tap, exists, has_tap))
     end
     return copy.all(pending)

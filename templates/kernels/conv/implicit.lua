@@ -248,7 +248,8 @@ end
 ---@param cell Cell
 ---@return Variant[]
 function implicit.integers(cell)
-  local variants = integer_shapes.tuned(cell, { "128x128", "224x64", "128x64", "64x64", "128x32" }, function(name, shape, width)
+  local names = { "128x128", "224x64", "128x64", "64x64", "128x32" }
+  local variants = integer_shapes.tuned(cell, names, function(name, shape, width)
     return channels_last(cell, { width = width, axes = 2 }, name, shape)
   end)
   local plan = { width = 1, axes = 3, is_general = true }

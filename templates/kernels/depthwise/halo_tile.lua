@@ -268,7 +268,8 @@ function HaloTile:convolve()
   kiln.phase("Convolve the patch")
   local shape, sum = self.shape, self.kernel.precision.sum
   local size, stride = shape.size, shape.stride
-  local x, count = self.source.integers and self.source.integers.x or elements.of(self.kernel, "input"), shape.per_thread
+  local x = self.source.integers and self.source.integers.x or elements.of(self.kernel, "input")
+  local count = shape.per_thread
   local first_input = input_offset(shape, self.row * stride, self.column * stride)
   local inputs = self.source.shared + first_input + self.channel * x.bytes
   local weights = self.source.shared + shape.weights_offset + self.channel * sum.bytes

@@ -4,7 +4,7 @@
 -- window then starts 16 bytes after the one to its left, and a row of a window is a run of whole vectors. So ldmatrix
 -- reads the GEMM's A straight from the picture, and no im2col is built.
 --
--- Shared memory holds the channels' scales and shifts, the picture and the filters. The results then replace the last two.
+-- Shared memory holds the scales and shifts, the picture and the filters. The results then replace the last two.
 local channels = require("epilogue.channels")
 local copy = require("common.copy")
 local flow = require("common.flow")
@@ -37,7 +37,7 @@ local STRIDE = values.STRIDE
 ---@field x_rows integer
 ---@field x_pairs integer of pixels, in a row of the picture. A pair is a vector
 ---@field filter_pairs integer in a row of a filter
----@field filter_bytes integer in shared memory. It has a vector to spare, like the next, so that rows lie in other banks
+---@field filter_bytes integer in shared memory. A spare vector, as in the next, puts rows in other banks
 ---@field result_bytes integer of a pixel
 ---@field x_start integer in shared memory
 ---@field w_start integer
@@ -153,7 +153,8 @@ local function convolve(kernel, thread, tile)
       end
       for block = 0, b.down - 1, 2 do
         local offset = 8 * block * tile.filter_bytes + (filter_row * tile.filter_pairs + pair) * VECTOR_BYTES
-        ptx [[ ldmatrix.sync.aligned.m8n8.x4.shared.b16 ${lists.joined(b:row(block), b:row(block + 1))}, [$filters+$offset]; ]]
+        local two_blocks = lists.joined(b:row(block), b:row(block + 1))
+        ptx [[ ldmatrix.sync.aligned.m8n8.x4.shared.b16 $two_blocks, [$filters+$offset]; ]]
       end
       mma.multiply(in_halves, sums, a, b)
     end
@@ -215,13 +216,14 @@ local function store_results(kernel, args, thread, tile, origin)
   flow.for_range(thread, tile.y_rows * tile.y_columns * pixel_vectors, THREADS, function(index)
     local pixel, vector = index:divmod(pixel_vectors)
     local row, column = pixel:divmod(tile.y_columns)
-    local channel, words = origin.channel + vector * VECTOR_HALVES, nil
+    local channel = origin.channel + vector * VECTOR_HALVES
     local at = { image = origin.image, row = origin.y_row + row, column = origin.y_column + column, channel = channel }
     local results = memory.shared(tile.x_start + vector * VECTOR_BYTES)
+    local words ---@type Register[]
     if tile.pools then
       local centre = (row * tile.columns + column) * values.POOL_STRIDE + (tile.columns + 1) * values.POOL_PAD
-      local address = results + centre * tile.result_bytes
-      words = largest_in_window(kernel, args, tile, address, at.row * values.POOL_STRIDE, at.column * values.POOL_STRIDE)
+      local centre_row, centre_column = at.row * values.POOL_STRIDE, at.column * values.POOL_STRIDE
+      words = largest_in_window(kernel, args, tile, results + centre * tile.result_bytes, centre_row, centre_column)
     else
       words = memory.load("shared", "b32", 4, results + pixel * tile.result_bytes)
     end
@@ -236,7 +238,8 @@ end
 local function body(kernel, args, thread, tile)
   kiln.phase("Find the tile")
   local filters, across, down, image = grid.position(args, 4)
-  local origin = { image = image, channel = filters * tile.n, y_row = down * tile.y_rows, y_column = across * tile.y_columns }
+  local origin = { image = image, channel = filters * tile.n }
+  origin.y_row, origin.y_column = down * tile.y_rows, across * tile.y_columns
   origin.row, origin.column = s32(origin.y_row), s32(origin.y_column)
   if tile.pools then
     origin.row = origin.row * values.POOL_STRIDE - values.POOL_PAD
@@ -244,10 +247,12 @@ local function body(kernel, args, thread, tile)
   end
 
   kiln.phase("Load the picture, the filters and the channels' terms")
-  local pending = { fetch_picture(kernel, args, thread, tile, origin), fetch_filters(kernel, args, thread, tile, origin) }
+  local store_picture = fetch_picture(kernel, args, thread, tile, origin)
+  local store_filters = fetch_filters(kernel, args, thread, tile, origin)
   local channel_table = channels.table(quantized.in_floats(kernel), memory.shared(), tile.n)
   channel_table:write(thread, values.channel_terms(args, (origin.channel + thread):min(args.n - 1)))
-  copy.all(pending)()
+  store_picture()
+  store_filters()
   copy.commit(kernel.target)
   copy.wait(kernel.target, 0)
 

@@ -25,7 +25,8 @@ end
 ---@param guard Predicate?
 ---@return Register[] # its three channels, which are zero in the padding
 function values.pixel(args, image, row, column, guard)
-  local exists, plane_bytes = column:below(args.x_width, row:below(args.x_height, guard)), args.x_height * args.x_row_bytes
+  local exists = column:below(args.x_width, row:below(args.x_height, guard))
+  local plane_bytes = args.x_height * args.x_row_bytes
   local address = args.x + image * values.CHANNELS * plane_bytes + row * args.x_row_bytes + column * s64(4)
   local channels = {}
   for channel = 0, values.CHANNELS - 1 do

@@ -92,7 +92,8 @@ function cost.halo_conv(tile)
   demands.step = 9 * tile.m * tile.n * tile.k / (tile.target.rates.tensor * 16 // tile.precision.input.bits)
   demands.step_instructions = LOOP_INSTRUCTIONS + products + loads + copy_instructions
   demands.step_bytes, demands.step_weight_bytes = bytes, w_bytes / tile.n
-  demands.setup_instructions = demands.setup_instructions - PROLOGUE_INSTRUCTIONS + per.prologue + per.row * 2 * tile.run
+  local own_setup = per.prologue + per.row * 2 * tile.run -- finding a row's pixel takes two divisions
+  demands.setup_instructions = demands.setup_instructions - PROLOGUE_INSTRUCTIONS + own_setup
   return demands
 end
 

@@ -7,6 +7,7 @@ local quantization = require("model.quantization")
 local shapes = require("model.shapes")
 
 local PLAIN_FILTER, POOLED_FILTER, CHANNEL_MULTIPLE = 3, 7, 8
+local KEPT_ATTRIBUTES = { "groups", "stride", "dilation", "pad_before", "pad_after", "activation", "slope", "x", "y" }
 
 ---@param list integer[]
 ---@param entry integer
@@ -44,7 +45,7 @@ local function as_first_layer(edit, layer, filter)
     and both_are(attrs.pad_before, before) and both_are(attrs.pad_after, after)
   if has_window and shapes.equal(w.shape, { w.shape[1], 3, filter, filter }) and w.shape[1] % CHANNEL_MULTIPLE == 0 then
     local own = { pools = filter == POOLED_FILTER, dtype = layer.outputs[1].dtype }
-    for _, name in ipairs({ "groups", "stride", "dilation", "pad_before", "pad_after", "activation", "slope", "x", "y" }) do
+    for _, name in ipairs(KEPT_ATTRIBUTES) do
       own[name] = attrs[name]
     end
     return edit:add("first_layer", { x, w, layer.inputs[3] or false, layer.inputs[quantization.W_SCALE] or false }, own)
@@ -59,18 +60,19 @@ end
 ---@type RewriteRule
 local function pooled(edit, _, node)
   local attrs, layer = node.attrs, edit:private_producer(node.inputs[1])
-  local is_usual = attrs.kind == "max" and not attrs.ceil_mode and both_are(attrs.window, 3) and both_are(attrs.stride, 2)
-    and both_are(attrs.dilation, 1) and both_are(attrs.pad_before, 1) and both_are(attrs.pad_after, 1)
+  local is_usual = attrs.kind == "max" and not attrs.ceil_mode and both_are(attrs.window, 3)
+    and both_are(attrs.stride, 2) and both_are(attrs.dilation, 1)
+    and both_are(attrs.pad_before, 1) and both_are(attrs.pad_after, 1)
   return layer and is_usual and as_first_layer(edit, layer, POOLED_FILTER) or nil
 end
 
 ---@param graph Graph
 ---@param options PassOptions
 return function(graph, options)
-  local older = lists.filter(options.targets or {}, function(target)
-    return not target.cp_async
+  local older = lists.filter(options.devices or {}, function(device)
+    return not device.target.cp_async
   end)
-  if options.targets and #older == 0 and options.precision ~= "f32" and not next(options.keep_f32 or {}) then
+  if options.devices and #older == 0 and options.precision ~= "f32" and not next(options.keep_f32 or {}) then
     Rewriter.run(graph, { conv = { plain }, qconv = { plain }, pool = { pooled } })
   end
 end

@@ -1,5 +1,5 @@
--- The sum of two pointwise convolutions is one convolution of both inputs' channels: a ResNet block's last layer and its
--- projection shortcut. The wide shortcut is then never written or read.
+-- The sum of two pointwise convolutions is one convolution of both inputs' channels: a ResNet block's last layer and
+-- its projection shortcut. The wide shortcut is then never written or read.
 -- A shortcut with a stride is left, since copying its pixels costs as much as that saves.
 local layers = require("model.passes.layers")
 local shapes = require("model.shapes")
@@ -23,7 +23,8 @@ end
 local function joined_with_shortcut(edit, _, node)
   local residual = not node.attrs.residual_after and layers.residual(node)
   local other = residual and edit:private_producer(residual) or nil
-  if not (other and is_projection(node) and is_projection(other)) or other.attrs.activation or layers.residual(other) then
+  local is_bare = other and is_projection(other) and not other.attrs.activation and not layers.residual(other)
+  if not (other and is_bare and is_projection(node)) then
     return nil
   end
   local x = edit:add("concat", { node.inputs[1], other.inputs[1] }, { axis = 1 })
