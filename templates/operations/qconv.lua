@@ -6,8 +6,12 @@ local integer_variants = require("kernels.gemm.integer_variants")
 local params = require("kernels.conv.params")
 local plain = require("kernels.gemm.plain")
 
-local VARIANTS =
-  { pointwise = integer_variants, depthwise = depthwise.integers, grouped = implicit.integers, dense = implicit.integers }
+local VARIANTS = {
+  pointwise = integer_variants,
+  depthwise = depthwise.integers,
+  grouped = implicit.integers,
+  dense = implicit.integers,
+}
 
 for _, class in ipairs({ "pointwise", "depthwise", "grouped", "dense" }) do
   kiln.operation {
