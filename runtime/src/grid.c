@@ -26,3 +26,11 @@ KILN_COLD kiln_grid kiln_grid_of(const kiln_bundle *bundle, const kiln_bundle_ke
     }
     return grid;
 }
+
+/* Dozens of callers would each hold a copy, and the division costs more than the call. */
+__attribute__((noinline)) kiln_divisor kiln_divisor_of(uint64_t value)
+{
+    uint32_t shift = value > 1 ? 64 - (uint32_t)__builtin_clzll(value - 1) : 0;
+    kiln_divisor divisor = {(uint32_t)value, (uint32_t)((((UINT64_C(1) << shift) - value) << 32) / value + 1), shift};
+    return divisor;
+}

@@ -212,12 +212,7 @@ static inline uint64_t kiln_divide_up(uint64_t a, uint64_t b)
 }
 
 /* The multiplier and shift with which a kernel divides by `value`, which is from 1 to 2^31. */
-static inline kiln_divisor kiln_divisor_of(uint64_t value)
-{
-    uint32_t shift = value > 1 ? 64 - (uint32_t)__builtin_clzll(value - 1) : 0;
-    kiln_divisor divisor = {(uint32_t)value, (uint32_t)((((UINT64_C(1) << shift) - value) << 32) / value + 1), shift};
-    return divisor;
-}
+kiln_divisor kiln_divisor_of(uint64_t value);
 
 /* A number as the kernels of these precisions read it: in the type of their sums. */
 static inline kiln_real kiln_real_of(kiln_precision_set precisions, double value)

@@ -7,7 +7,7 @@
 #define KILN_SHARED_WITHOUT_OPT_IN (48 * 1024)
 #define KILN_SCRATCH_ALIGNMENT 256
 
-static bool load_image(kiln_call *call, uint32_t index)
+KILN_COLD static bool load_image(kiln_call *call, uint32_t index)
 {
     const kiln_bundle *bundle = call->ctx->bundle;
     const kiln_bundle_image *image = &bundle->images[index];
@@ -50,7 +50,7 @@ static void *function_of(const kiln_context *ctx, const kiln_choice *choice)
 
 /* Outgrown blocks are kept, so the new one is at least twice the last: all the old ones together then stay smaller than
  * it. If the device is too full for that, it is only as large as needed. */
-static bool grow_scratch(kiln_call *call, size_t bytes)
+KILN_COLD static bool grow_scratch(kiln_call *call, size_t bytes)
 {
     kiln_context *ctx = call->ctx;
     if (!kiln_outside_capture(call, "allocate scratch memory" KILN_PREPARE_FIRST))
@@ -85,7 +85,7 @@ static bool find_scratch(kiln_call *call, size_t bytes, char **scratch)
     return true;
 }
 
-static void report_plan(const kiln_call *call, const kiln_step *steps, int count, size_t scratch_bytes)
+KILN_COLD static void report_plan(const kiln_call *call, const kiln_step *steps, int count, size_t scratch_bytes)
 {
     kiln_context *ctx = call->ctx;
     for (int i = 0; i < count; i++) {

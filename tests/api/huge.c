@@ -12,14 +12,14 @@ int cuMemsetD8_v2(void *address, unsigned char value, size_t count);
 int cuDevicePrimaryCtxRetain(void **context, int device);
 int cuDevicePrimaryCtxRelease_v2(int device);
 
-enum { LAST_ITEMS = 2, MAX_ELEMENTS = 4096, MAX_BLOCKS = 64, MAX_VARIANTS = 48, UNWRITTEN = 0xffff };
+enum { LAST_ITEMS = 2, MAX_ELEMENTS = 4096, MAX_BLOCKS = 64, MAX_VARIANTS = 48 };
 
 struct giant {
     struct trial *t;
     struct specimen whole, end;
     kiln_operand scratch;
     int64_t count; /* of the end's results */
-    uint16_t want[MAX_ELEMENTS];
+    uint8_t want[MAX_ELEMENTS * sizeof(float)];
     const char *variants[MAX_VARIANTS];
     int variant_count;
 };
@@ -69,7 +69,7 @@ static void work_out_the_end_alone(struct giant *g)
 {
     kiln_context *ctx = g->t->ctx;
     kiln_operand y = *g->end.parts[0].operand;
-    g->count = (int64_t)(y.bytes / sizeof *g->want);
+    g->count = (int64_t)(y.bytes / kiln_dtype_size(y.dtype));
     assert_ok(ctx, kiln_run(ctx, &g->end.desc.head));
     assert_ok(ctx, kiln_download(ctx, g->want, y, y.bytes));
 }
@@ -109,21 +109,23 @@ static bool ends_right(struct giant *g, const int64_t blocks[2], int64_t span)
 {
     kiln_context *ctx = g->t->ctx;
     kiln_operand y = *g->end.parts[0].operand;
-    uint16_t got[MAX_ELEMENTS];
+    const size_t size = kiln_dtype_size(y.dtype);
+    uint8_t got[sizeof g->want], unwritten[sizeof(float)]; /* a NaN, or a byte that the last result is not */
+    memset(unwritten, size == 1 ? ~g->want[g->count - 1] : 0xff, size);
     for (int step = blocks[0] == blocks[1]; step < 2; step++) {
-        assert_ok(ctx, kiln_upload(ctx, y, memset(got, 0xff, y.bytes), y.bytes));
+        assert_ok(ctx, kiln_upload(ctx, y, memset(got, unwritten[0], y.bytes), y.bytes));
         run_blocks(g, blocks[step] > span ? blocks[step] - span : 0, blocks[step] - 1);
     }
     assert_ok(ctx, kiln_download(ctx, got, y, y.bytes));
     double largest = 0;
     for (int64_t i = 0; i < g->count; i++)
-        largest = fmax(largest, fabs(decode(KILN_F16, &g->want[i])));
+        largest = fmax(largest, fabs(decode(y.dtype, &g->want[i * size])));
     for (int64_t i = 0; i < g->count; i++) { /* variants may differ by a rounding of f16 in each step */
-        double error = fabs(decode(KILN_F16, &got[i]) - decode(KILN_F16, &g->want[i]));
-        if (got[i] != UNWRITTEN && !(error <= largest * 4 * unit_roundoff(KILN_F16)))
+        double error = fabs(decode(y.dtype, &got[i * size]) - decode(y.dtype, &g->want[i * size]));
+        if (memcmp(&got[i * size], unwritten, size) != 0 && !(error <= largest * 4 * unit_roundoff(KILN_F16)))
             return false;
     }
-    return largest > 0 && got[g->count - 1] != UNWRITTEN;
+    return largest > 0 && memcmp(&got[y.bytes - size], unwritten, size) != 0;
 }
 
 static void check_variant(struct giant *g, const char *variant, int power)
@@ -163,7 +165,8 @@ static bool writes_too_much(const struct specimen *s)
     const int64_t *region = s->desc.copy.shape; /* which may be less than y */
     if (s->operation->op == KILN_OP_COPY)
         return region[0] * region[1] * region[2] > INT32_MAX;
-    return s->operation->limits_output && s->parts[0].operand->bytes / sizeof(uint16_t) > INT32_MAX;
+    const kiln_operand *y = s->parts[0].operand;
+    return s->operation->limits_output && y->bytes / kiln_dtype_size(y->dtype) > INT32_MAX;
 }
 
 static void check_specimen(struct giant *g, int index, int power)
@@ -195,7 +198,8 @@ static void check_every_specimen(struct trial *t, int power)
         struct giant g = {.t = t};
         if (!make_specimen(&g.end, index, LAST_ITEMS))
             break;
-        check_specimen(&g, index, power);
+        if (g.end.operation->op != KILN_OP_QUANTIZE || power > 30) /* its last result needs every block to run */
+            check_specimen(&g, index, power);
     }
     assert_ok(t->ctx, kiln_set_scratch(t->ctx, NULL, 0));
     if (!t->judged)

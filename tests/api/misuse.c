@@ -62,7 +62,7 @@ static void each_operand_of_each_operation_is_checked_and_named(void **state)
             expect(t, &s, "a byte too few", KILN_BUFFER_TOO_SMALL, name);
             *part->operand = (kiln_operand){(char *)good.data + 1, good.bytes, good.dtype, 0};
             expect(t, &s, "an odd address", kiln_dtype_size(good.dtype) > 1 ? KILN_INVALID_ARGUMENT : KILN_OK, name);
-            part->operand->data = (void *)(uintptr_t)-4;
+            part->operand->data = (void *)-(uintptr_t)(good.bytes < 4 ? good.bytes : 4);
             expect(t, &s, "the last address", KILN_INVALID_ARGUMENT, name);
             *part->operand = (kiln_operand){good.data, good.bytes, (kiln_dtype)99, 0};
             expect(t, &s, "an unknown dtype", KILN_INVALID_ARGUMENT, name);

@@ -97,7 +97,7 @@ static union descriptor start(const kiln_operation *operation, uint64_t choice)
                                  : role == KILN_ROLE_F32       ? KILN_F32
                                  : role == KILN_ROLE_BYTES     ? KILN_U8
                                                                : KILN_I32;
-        if (!operation->tensors[i].may_be_unused)
+        if (!operation->tensors[i].may_be_unused || strcmp(operation->tensors[i].name, "w") == 0)
             *(kiln_operand *)field_at(&desc, operation->tensors[i].offset) =
                 (kiln_operand){(void *)((uintptr_t)(i + 1) << 58), (size_t)1 << 57, dtype, 0};
     }

@@ -159,7 +159,7 @@ const kiln_operation kiln_conv_operation = {OPERATION(KILN_OP_CONV, conv), .form
 
 PUBLIC_FUNCTION(conv)
 
-kiln_status kiln_conv_inspect(const kiln_conv_desc *desc, kiln_conv_info *info)
+KILN_COLD kiln_status kiln_conv_inspect(const kiln_conv_desc *desc, kiln_conv_info *info)
 {
     kiln_problem problem;
     if (!info)
