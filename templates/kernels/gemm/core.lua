@@ -26,21 +26,24 @@ core.INTEGER_PRECISIONS = {
   "u8_to_u8", "u8_to_i8", "u8_to_f16", "u8_to_bf16", "u8_to_f32", "u8_to_i32",
 }
 
-local BAND_ROWS = 8
+local LOG2_BAND_ROWS = 3
 local MAX_SUMS_TO_SPLIT = 224 * 64 -- a larger tile is only chosen for problems that fill the device without split-K
 
 ---Reorders the blocks as CUTLASS's threadblock swizzle does. Those that run together take a band of 8 rows of tiles
----column by column, and so share more of their operands in L2. The rows after the last whole band keep their order.
+---column by column, and so share more of their operands in L2. The rows after the last such band form bands of
+---4, 2 and 1, so that a large B is not read from DRAM again for each of them.
 ---@param args Args
 ---@param across Int the block's place along the grid's first axis
 ---@param down Int and along its second
 ---@return Int across of the block's tile
 ---@return Int down
 function core.in_bands(args, across, down)
-  local band_top = down & -BAND_ROWS
-  local in_band = (down - band_top) * args.launch.blocks[0] + across
-  local is_whole = (band_top + BAND_ROWS):le(args.launch.blocks[1])
-  return is_whole:select(in_band // BAND_ROWS, across), is_whole:select(band_top + in_band % BAND_ROWS, down)
+  local highest_difference = u32.variable() -- the grid's height has a 1 in this bit, so the band of that size is whole
+  ptx [[ bfind.u32 $highest_difference, ${down ~ args.launch.blocks[1]}; ]]
+  local log2_rows = highest_difference:min(LOG2_BAND_ROWS)
+  local last_row = (u32(1) << log2_rows) - 1
+  local in_band = (down & last_row) * args.launch.blocks[0] + across
+  return in_band >> log2_rows, down - (down & last_row) + (in_band & last_row)
 end
 
 ---A block's tile, on a grid of { columns, rows, batches }.
