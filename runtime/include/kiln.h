@@ -1302,7 +1302,8 @@ static inline kiln_qadd_desc kiln_qadd_defaults(void)
 /* A network's first layer, from a picture as frameworks hold it: a convolution of three channels with a stride of 2,
  * y = pool(activation(sum * w_scale + bias)). x is rounded to w's dtype as it is read.
  *
- * With a w of I8, x is quantised to y's dtype by x_scaling, the sums are exact, and y is quantised by y_scaling.
+ * With a w of I8, x is quantised to y's dtype by x_scaling. The sum is then that of (x - zero) * w, which is exact,
+ * times x_scaling.scale. y is quantised by y_scaling.
  *
  * An infinity or a NaN in x may also spoil the result whose window ends just before it. */
 typedef struct kiln_first_layer_desc {

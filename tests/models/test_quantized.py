@@ -32,8 +32,11 @@ def dequantize(x: np.ndarray, scale: Any, zero: Any) -> np.ndarray:
 
 
 def convolve(x: np.ndarray, w: np.ndarray, groups: int = 1) -> np.ndarray:
-    """A 3 x 3 convolution of one image, padded with zeros."""
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x[0], [(0, 0), (1, 1), (1, 1)]), (3, 3), (1, 2))
+    """A convolution of one image under an odd square filter, padded with zeros to keep its size."""
+    side = w.shape[-1]
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.pad(x[0], [(0, 0), (side // 2,) * 2, (side // 2,) * 2]), (side, side), (1, 2)
+    )
     windows, w = windows.reshape(groups, -1, *windows.shape[1:]), w.reshape(groups, -1, *w.shape[1:])
     return np.einsum("gchwij,gocij->gohw", windows, w).reshape(1, -1, *x.shape[2:])
 

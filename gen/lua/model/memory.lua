@@ -20,7 +20,7 @@ local MAX_ARENA_GIB = 256
 ---@field replaced Life? whose memory this one takes over
 
 ---A buffer lives from the first step that names any part of it to the last. So the parts of a concatenation survive
----until all are written, and a step's results never share memory with its inputs.
+---until all are written, and a step's results share no memory with its inputs, but for the residuals below.
 ---@param plan Plan
 ---@param keep_all boolean?
 ---@return Life[]

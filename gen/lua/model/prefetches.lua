@@ -12,10 +12,10 @@ local plans = require("model.plan")
 -- would push its inputs out of L2.
 local BUDGET_BYTES = 448 << 10
 local LINE_BYTES = 128
+local MAX_STEPS_AHEAD = 4 -- after more, L2 may have dropped them again
 
----Only the kernels of layers prefetch.
 ---@param step PlanStep
----@return PlanOperand? weights
+---@return PlanOperand? weights if the step is a layer whose kernels prefetch, and whose own weights are worth it
 ---@return integer? rows
 local function weights_of(step)
   local fields = {}
@@ -23,7 +23,8 @@ local function weights_of(step)
     fields[field.member:match("[^.]*$")] = field.value -- an expression's descriptor holds the layer's as a member
   end
   local w, rows = fields.w, fields.out_channels or fields.out_features
-  if rows and plans.is_operand(w) and w.buffer.kind == "weight" then
+  local is_depthwise = fields.groups and fields.groups == fields.in_channels
+  if rows and not is_depthwise and plans.is_operand(w) and w.buffer.kind == "weight" then
     return w, rows
   end
 end
@@ -47,7 +48,7 @@ return function(plan)
   local previous ---@type integer?
   for position, step in ipairs(plan.steps) do
     local w, rows = weights_of(step)
-    if w and rows and previous then
+    if w and rows and previous and position - previous <= MAX_STEPS_AHEAD then
       plan.steps[previous].prefetch = first_part(w, rows)
     end
     previous = w and position or previous

@@ -63,8 +63,8 @@ function Call:write(member, value, layout, dtype)
   local home = self.lowering.homes:find(value, layout.order)
   local at_home = home and home.dtype == dtype and home:operand(layout)
   if home and at_home and not self:overlaps(at_home) then
-    local has_other_readers = #self.lowering.readers[value] > 1 -- which an unaligned home would slow down
-    if not has_other_readers or View.is_aligned(at_home) or not View.is_aligned(operand) then
+    local needs_alignment = #self.lowering.readers[value] > 1 or self.operation == "first_layer" -- to be fast
+    if not needs_alignment or View.is_aligned(at_home) or not View.is_aligned(operand) then
       view, operand = home, at_home
     end
   end
