@@ -134,7 +134,6 @@ local function problem(kernel, args, thread, tile, halo_shape)
   local w = sources.row_major(kernel.precision.weight, args.w, args.w_row_bytes, columns)
   return {
     depth = args.k,
-    prefetch = args.prefetch,
     a = depthwise_loader(kernel, args, tile, halo),
     b = loaders.along_depth(tile, thread, "b", w, 16),
     output = results.row_major(kernel, args.output, locate_rows, columns, 0),
@@ -152,6 +151,7 @@ local function for_window(cell, size, stride, names)
     return core.variant(cell, {
       name = ("fused_%dx%d_stride%d_%d"):format(size, size, stride, shape.n),
       family = "separable",
+      prefetches = true,
       shape = shape,
       is_async = false,
       extra_shared = halo_shape.shared_bytes,

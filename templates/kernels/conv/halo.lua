@@ -207,7 +207,6 @@ local function problem(kernel, args, thread, tile)
     b = w_loader(args, thread, tile, args.w + first_channel * args.w_row_bytes, channels),
     math = new_math(args, thread, tile),
     output = results.row_major(kernel, args.output, locate_rows, channels, first_channel),
-    prefetch = args.prefetch,
   }
 end
 
@@ -226,6 +225,7 @@ function halo.variants(cell)
     return core.variant(cell, {
       name = ("halo_%dx%d"):format(shape.m, shape.n),
       family = "conv_nhwc",
+      prefetches = true,
       new_tile = function(its_cell)
         return new_tile(its_cell, shape)
       end,

@@ -108,12 +108,12 @@ local function channels_last(cell, plan, name, shape)
       output = results.row_major(kernel, args.output, function(row)
         return results.within(at.pixels, row)
       end, at.channels, at.first_channel),
-      prefetch = args.prefetch,
     }
   end
   return core.variant(cell, {
     name = name,
     family = "conv_nhwc",
+    prefetches = true,
     shape = shape,
     is_async = copy.is_async(cell.target, plan.width),
     requires = requirements(cell, plan, plan.width),
@@ -182,12 +182,12 @@ local function channels_first(cell, plan, name, shape)
       a = loaders.along_depth(tile, thread, "a", at.weights, plan.width),
       b = load_planes(args, thread, tile, at, plan),
       output = output_in_planes(kernel, args, at),
-      prefetch = args.prefetch,
     }
   end
   return core.variant(cell, {
     name = name,
     family = "conv_nchw",
+    prefetches = true,
     shape = shape,
     is_async = plan.is_transposed and cell.target.cp_async or false,
     requires = requirements(cell, plan, plan.is_transposed and 16 or nil),

@@ -65,7 +65,6 @@ end
 ---@field b Loader
 ---@field output TileOutput
 ---@field math TileMath? for stages with a layout of their own
----@field prefetch Args? the kernel's group of that name
 ---@field x_zero Int? the zero point of an integer A
 ---@field rows_of_w_before Int? in the earlier matrices of a batch
 
@@ -106,9 +105,6 @@ local function compute_tile(kernel, args, thread, tile, can_split, problem)
     accumulate(u32(0), problem.depth)
   end
   ending.store(tile_math)
-  if problem.prefetch then
-    prefetch.for_next_kernel(problem.prefetch, thread, tile.threads)
-  end
 end
 
 ---@class GemmVariant
@@ -119,6 +115,7 @@ end
 ---@field is_async boolean? whether both operands arrive by cp.async
 ---@field new_tile (fun(cell: Cell): Tile)? in place of those two, for stages with a layout of their own
 ---@field depth string? the parameter that the main loop goes along; default: `k`
+---@field prefetches boolean? its operation has the group `prefetch`, and it acts on it
 ---@field extra_shared integer? bytes after the ring
 ---@field requires Requirement[]?
 ---@field grid Axis[]
@@ -154,6 +151,9 @@ function core.variant(cell, spec)
     body = function(kernel, args, thread)
       kiln.phase("Find the tile and its operands")
       compute_tile(kernel, args, thread, tile, can_split, spec.problem(kernel, args, thread, tile))
+      if spec.prefetches then
+        prefetch.for_next_kernel(args.prefetch, thread, tile.threads)
+      end
     end,
   }
 end

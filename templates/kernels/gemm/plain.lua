@@ -104,7 +104,6 @@ function plain.problem(kernel, args, thread, tile, width, load_w)
     a = loaders.along_depth(tile, thread, "a", x, width),
     b = load_w(args.w + at.batch * args.w_batch_bytes, at.columns),
     output = at.output,
-    prefetch = args.prefetch,
   }
 end
 
@@ -120,6 +119,7 @@ function plain.variant(cell, name, shape, width, aliases)
     name = name,
     aliases = aliases,
     family = "linear",
+    prefetches = true,
     shape = shape,
     is_async = copy.is_async(cell.target, width),
     requires = name ~= "general" and plain.aligned(cell, width) or nil,
@@ -161,6 +161,7 @@ function plain.variant_by_columns(cell, name, shape)
   return core.variant(cell, {
     name = name,
     family = "matmul",
+    prefetches = true,
     shape = shape,
     is_async = is_transposed and cell.target.cp_async,
     requires = not is_general and requires or nil,

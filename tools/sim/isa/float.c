@@ -88,8 +88,18 @@ COMPUTE64(root_f64, bits_of_f64(sqrt(f64_of(a))))
 COMPUTE64(absolute_f64, bits_of_f64(fabs(f64_of(a))))
 COMPUTE64(negate_f64, bits_of_f64(-f64_of(a)))
 
+/* f32 has more than twice the digits of f16, so rounding a sum or a product twice does no harm. */
+#define F16_RESULT(x, operator, y) nearest_f16(bits_of_f32(f32_of_f16(x) operator f32_of_f16(y)))
+#define COMPUTE_F16X2(name, operator) \
+    COMPUTE32(name, F16_RESULT(a >> 16, operator, b>> 16) << 16 | F16_RESULT(a, operator, b))
+COMPUTE_F16X2(add_f16x2, +)
+COMPUTE_F16X2(subtract_f16x2, -)
+COMPUTE_F16X2(multiply_f16x2, *)
+
 static void use_vector_form(struct instr *in, enum type type)
 {
+    if (type == F16X2 && !in->flags && (in->mode == ADD || in->mode == SUBTRACT || in->mode == MULTIPLY))
+        in->compute = in->mode == ADD ? add_f16x2 : in->mode == SUBTRACT ? subtract_f16x2 : multiply_f16x2;
     static compute_fn *const forms[][2] = {
         [ADD] = {add_f32, add_f64},
         [SUBTRACT] = {subtract_f32, subtract_f64},
