@@ -23,7 +23,7 @@ quantized.params = kiln.group("bytes", {
 ---@param kernel T
 ---@return T
 function quantized.in_floats(kernel)
-  local precision = setmetatable({ sum = types.f32 }, { __index = kernel.precision })
+  local precision = setmetatable({ sum = types.f32 }, { __index = (kernel --[[@as Cell]]).precision })
   return setmetatable({ precision = precision }, { __index = kernel })
 end
 

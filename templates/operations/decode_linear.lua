@@ -15,7 +15,8 @@ local MEMBERS = {
 
 ---@type FinishPair
 local function finish(kernel, args, pair)
-  local y, is_gated = pair.output, args.is_gated:ne(0)
+  local y = pair.output
+  local is_gated = args.is_gated:ne(0) ---@type Predicate
   local first, second = table.unpack(pair.values)
   local exists = { pred(true), pair.columns[2]:ne(pair.columns[1], ~is_gated) }
 

@@ -37,7 +37,7 @@ end
 
 ---A length may be any 32 bits. Read as unsigned and cut to the limit, a negative or a huge one cannot wrap the sum.
 ---@param params Args the tokens'
----@param place TokenPlace
+---@param place { batch: Int, token: Int }
 ---@return Int position of the token in its sequence
 ---@return Predicate has_room
 function tokens.position(params, place)

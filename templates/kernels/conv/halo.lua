@@ -221,6 +221,9 @@ local SHAPES = {
 ---@return Variant[]
 function halo.variants(cell)
   return lists.map(cell.target.cp_async and SHAPES or {}, function(shape)
+    if cell.precision.is_integer and shape.n < 32 then
+      return nil -- so few channels are rare in int8, and its kernels come in both signs
+    end
     shape.row_bytes = STEP_BYTES
     return core.variant(cell, {
       name = ("halo_%dx%d"):format(shape.m, shape.n),

@@ -248,7 +248,7 @@ end
 ---@param cell Cell
 ---@return Variant[]
 function implicit.integers(cell)
-  local names = { "128x128", "224x64", "128x64", "64x64", "128x32" }
+  local names = { "128x128", "128x64", "64x64", "128x32" }
   local variants = integer_shapes.tuned(cell, names, function(name, shape, width)
     return channels_last(cell, { width = width, axes = 2 }, name, shape)
   end)

@@ -13,6 +13,7 @@ local lists = require("common.lists")
 local memory = require("common.memory")
 local mma = require("common.mma")
 local mma_math = require("kernels.gemm.mma_math")
+local precisions = require("tables.precisions")
 local prefetch = require("common.prefetch")
 local quantized = require("common.quantized")
 local values = require("kernels.first_layer.values")
@@ -134,7 +135,7 @@ end
 ---@return RegisterTile # the sums of the warp's pixels, which are counted row by row
 local function convolve(kernel, thread, tile)
   local kind, lane = values.halves(kernel).type, thread.lane
-  local in_halves = { target = kernel.target, precision = { input = kind, mma = kind.name } } --[[@as Cell]]
+  local in_halves = { target = kernel.target, precision = precisions[kind.name] }
   local sums, windows = mma.accumulator(WARP_PIXELS, tile.n, "sum"), {}
   for block = 0, sums.down - 1, 2 do
     local pixel = (thread.warp * WARP_PIXELS + 8 * block + lane % 16):min(tile.rows * tile.columns - 1)
@@ -274,8 +275,10 @@ local SHAPES = { { filter = 3, n = 16 }, { filter = 3, n = 32 }, { filter = 7, n
 function tiled.variants(cell)
   return lists.map(cell.target.cp_async and SHAPES or {}, function(shape)
     local tile, store_bytes = new_tile(cell, shape), VECTOR_HALVES * cell.precision.output.bytes
+    local name = ("%dx%d_%d%s"):format(tile.filter, tile.filter, tile.n, tile.pools and "_pooled" or "")
     return {
-      name = ("%dx%d_%d%s"):format(tile.filter, tile.filter, tile.n, tile.pools and "_pooled" or ""),
+      name = name,
+      kernel = cell.precision.is_integer and "first_layer_b8_" .. name or nil, -- the bytes' sign is a parameter
       threads = THREADS,
       min_resident = 3,
       shared = tile.shared_bytes,

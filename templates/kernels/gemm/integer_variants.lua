@@ -3,7 +3,7 @@ local integer_shapes = require("kernels.gemm.integer_shapes")
 local lists = require("common.lists")
 local plain = require("kernels.gemm.plain")
 
-local SHAPES = { "128x256", "128x128", "224x64", "128x64", "64x64", "128x32", "32x64", "32x32" }
+local SHAPES = { "128x128", "128x64", "64x64", "128x32", "32x64", "32x32" }
 
 ---@param cell Cell
 ---@return Variant[]

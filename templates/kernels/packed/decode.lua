@@ -16,6 +16,7 @@ local types = require("tables.types")
 
 local decode = {}
 
+---@type { [1]: string, [2]: integer }[]
 local CLASSES = { { "plain", 16 }, { "int4", 4 }, { "int8", 8 } } -- each with the bits of a weight
 
 decode.params = kiln.group("projection", {
@@ -134,7 +135,7 @@ end
 function decode.operation(operation)
   local params = kiln.params(operation.name, lists.joined({ { "projection", decode.params } }, operation.members))
   for _, row in ipairs(CLASSES) do
-    local class, bits = table.unpack(row)
+    local class, bits = row[1], row[2]
     kiln.operation {
       name = operation.name,
       class = class,

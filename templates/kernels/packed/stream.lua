@@ -95,7 +95,7 @@ local function weight_fetcher(lane, shape, product, pair)
     for index = 0, shape.lane_depth - 1, shape.piece_depth do
       local k = first + place_of_weight(lane, shape, index)
       for which, row in ipairs(rows) do
-        local piece = weights:fetch(row, k, shape.piece_depth, k:lt(product.depth), shape.is_aligned)
+        local piece = weights:fetch(row, k, shape.piece_depth, k:lt(product.depth), shape.is_aligned) ---@type table
         table.insert(fetched.pieces[which], piece)
         fetched.registers = lists.joined(fetched.registers, piece.words, { piece.scale, piece.zero })
       end

@@ -11,6 +11,11 @@ local halves = require("kernels.packed.halves")
 local lists = require("common.lists")
 local memory = require("common.memory")
 
+---@class PackedWeights
+---@field cell Cell
+---@field bits integer
+---@field per_word integer
+---@field args Args with w, w_row_bytes and the group `packing`
 local PackedWeights = {}
 PackedWeights.__index = PackedWeights
 
@@ -24,12 +29,6 @@ PackedWeights.params = kiln.group("packing", {
   { "zeros_row_bytes", "u64" },
   { "group_size", "divisor" },
 })
-
----@class PackedWeights
----@field cell Cell
----@field bits integer
----@field per_word integer
----@field args Args with w, w_row_bytes and the group `packing`
 
 ---@param cell Cell
 ---@param args Args

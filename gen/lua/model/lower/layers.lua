@@ -105,7 +105,7 @@ function layers.separable(lowering, node, x, depthwise_w, depthwise_bias, w, bia
 end
 
 function layers.first_layer(lowering, node, x, _, bias, w_scale)
-  local attrs, w, is_integer = node.attrs, node.inputs[2].constant, node.attrs.x ~= nil
+  local attrs, w, is_integer = node.attrs, assert(node.inputs[2].constant), node.attrs.x ~= nil
   local filter, order, dtype = w.shape[3], View.channels_last(4), is_integer and attrs.dtype or lowering.precision.dtype
   local call = Call.new(lowering, "first_layer", {
     { "batch", x.shape[1] },
