@@ -69,7 +69,8 @@ $(if $(AUDIO)$(SIM),,$(error name a sound file, as in: make transcribe AUDIO=spe
 endif
 
 $(DECODERS): %: $(BUILD)/examples/% $(SIMULATOR) model-for-%
-	@$(call command_of,$@) $(if $(SIM),--time 1) $(OPTIONS) '$(call model_folder_of,$@)' $(if $(SIM),,$(INPUT_$@))
+	@$(if $(filter --ids,$(OPTIONS)),$(BUILD)/examples/$@,$(call command_of,$@)) \
+	    $(if $(SIM),--time 1) $(OPTIONS) '$(call model_folder_of,$@)' $(if $(SIM),,$(INPUT_$@))
 
 compare_decoder = PYTHONPATH=examples $(PYTHON) examples/decoding/compare_$1.py $2 \
     --model '$(call model_folder_of,$1)' -- $(call command_of,$1)

@@ -93,7 +93,11 @@ local function write_entry(entry, add, traced)
   for index in ipairs(variant.tensor_maps or {}) do
     add((", .param .align 64 .b8 tensor_map%d[128]"):format(index - 1))
   end
-  add((") .maxntid %d, 1, 1 .minnctapersm %d"):format(variant.threads, variant.min_resident or 1))
+  local min_resident = variant.min_resident or 1
+  if type(min_resident) == "function" then
+    min_resident = min_resident(entry)
+  end
+  add((") .maxntid %d, 1, 1 .minnctapersm %d"):format(variant.threads, min_resident))
   add("{")
   for _, line in ipairs(declarations(entry, body)) do
     add(line)

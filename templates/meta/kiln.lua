@@ -70,7 +70,7 @@
 ---@field aliases string[]? former names, which manifests and kiln_force_variant still take
 ---@field kernel string? its entry's name, for variants that several operations or precisions share
 ---@field threads integer
----@field min_resident integer? blocks per multiprocessor that ptxas must leave registers for
+---@field min_resident (integer|fun(kernel: Kernel): integer)? blocks that ptxas must leave registers for
 ---@field shared integer? bytes of `smem`
 ---@field shared_alignment integer?
 ---@field requires Requirement[]?

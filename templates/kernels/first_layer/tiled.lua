@@ -23,6 +23,7 @@ local tiled = {}
 local THREADS, WARP_PIXELS = 128, 64
 local PIXELS = THREADS // 32 * WARP_PIXELS
 local VECTOR_BYTES, VECTOR_HALVES, SLICE_BYTES = memory.VECTOR_BYTES, 8, 32
+local VALUES_AT_ONCE = 32 -- that are activated together. All of a thread's would leave no registers for that
 local STRIDE = values.STRIDE
 
 ---@class FirstLayerShape
@@ -145,21 +146,22 @@ local function convolve(kernel, thread, tile)
   local filters = memory.shared(tile.w_start + (lane // 16 * 8 + lane % 8) * tile.filter_bytes + (lane & 8) * 2)
 
   sums:clear()
-  for filter_row = 0, tile.filter - 1 do
+  flow.do_range(0, tile.filter, 1, function(filter_row) -- unrolled, it has ptxas load too far ahead, and spill
+    local x_row, w_row = filter_row * (tile.x_pairs * VECTOR_BYTES), filter_row * (tile.filter_pairs * VECTOR_BYTES)
     for pair = 0, tile.filter_pairs - 1, SLICE_BYTES // VECTOR_BYTES do
       local a, b = mma.operand(WARP_PIXELS, SLICE_BYTES, "a"), mma.operand(tile.n, SLICE_BYTES, "b")
       for block = 0, a.down - 1, 2 do
-        local offset = (filter_row * tile.x_pairs + pair) * VECTOR_BYTES
-        ptx [[ ldmatrix.sync.aligned.m8n8.x4.shared.b16 ${a:fragment(block, 0, 2)}, [${windows[block]}+$offset]; ]]
+        local address, offset = windows[block] + x_row, pair * VECTOR_BYTES
+        ptx [[ ldmatrix.sync.aligned.m8n8.x4.shared.b16 ${a:fragment(block, 0, 2)}, [$address+$offset]; ]]
       end
       for block = 0, b.down - 1, 2 do
-        local offset = 8 * block * tile.filter_bytes + (filter_row * tile.filter_pairs + pair) * VECTOR_BYTES
+        local address, offset = filters + w_row, 8 * block * tile.filter_bytes + pair * VECTOR_BYTES
         local two_blocks = lists.joined(b:row(block), b:row(block + 1))
-        ptx [[ ldmatrix.sync.aligned.m8n8.x4.shared.b16 $two_blocks, [$filters+$offset]; ]]
+        ptx [[ ldmatrix.sync.aligned.m8n8.x4.shared.b16 $two_blocks, [$address+$offset]; ]]
       end
       mma.multiply(in_halves, sums, a, b)
     end
-  end
+  end)
   return sums
 end
 
@@ -171,13 +173,15 @@ end
 ---@param sums RegisterTile
 local function share_results(kernel, args, thread, tile, channel_table, sums)
   local vectors, row, column = mma_math.vectors(sums, 2), mma_math.lane_origin(thread.lane, 2)
-  local scale_and_shift = channel_table:stage(column, "column")
-  scale_and_shift.apply(vectors)
-  values.finish(kernel, args, sums:registers())
+  channel_table:stage(column, "column").apply(vectors)
   local own = memory.shared(tile.x_start + (thread.warp * WARP_PIXELS + row) * tile.result_bytes + 2 * column)
   ptx [[ bar.sync 0; ]] -- every warp has read the picture and the filters
-  for _, vector in ipairs(vectors) do
-    values.halves(kernel):store("shared", vector.values, own + (vector.row * tile.result_bytes + 2 * vector.column))
+  for first = 0, #vectors - 1, VALUES_AT_ONCE // 2 do
+    local part = lists.slice(vectors, first, VALUES_AT_ONCE // 2)
+    values.finish(kernel, args, lists.slice(sums:registers(), 2 * first, VALUES_AT_ONCE))
+    for _, vector in ipairs(part) do
+      values.halves(kernel):store("shared", vector.values, own + (vector.row * tile.result_bytes + 2 * vector.column))
+    end
   end
   ptx [[ bar.sync 0; ]]
 end
@@ -266,6 +270,13 @@ local function body(kernel, args, thread, tile)
   prefetch.for_next_kernel(args.prefetch, thread, THREADS)
 end
 
+---A third block hides much of the others' latency, but leaves registers for just one cheap activation.
+---@param kernel Kernel
+---@return integer
+local function min_resident(kernel)
+  return #kernel.activations == 1 and kernel.activations[1].is_cheap and 3 or 1
+end
+
 -- Of those that apply, the first is chosen.
 ---@type FirstLayerShape[]
 local SHAPES = { { filter = 3, n = 16 }, { filter = 3, n = 32 }, { filter = 7, n = 64, pools = true } }
@@ -280,7 +291,7 @@ function tiled.variants(cell)
       name = name,
       kernel = cell.precision.is_integer and "first_layer_b8_" .. name or nil, -- the bytes' sign is a parameter
       threads = THREADS,
-      min_resident = 3,
+      min_resident = min_resident,
       shared = tile.shared_bytes,
       requires = lists.joined(tile.n == 16 and { { "n", at_most = tile.n } } or {}, {
         { "filter", equals = tile.filter },

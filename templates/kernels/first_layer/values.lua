@@ -2,7 +2,7 @@
 --
 -- An int8 layer runs in floats too. Its factors are whole numbers that f16 holds, and their sums stay below 2^24, so
 -- they are exact in f32.
-local activate = require("common.activate")
+local activations = require("epilogue.activation")
 local elements = require("common.elements")
 local flow = require("common.flow")
 local memory = require("common.memory")
@@ -93,7 +93,7 @@ end
 ---@param args Args
 ---@param results Register[] rewritten in place
 function values.finish(kernel, args, results)
-  activate(quantized.in_floats(kernel), args, results)
+  activations.stage(quantized.in_floats(kernel), args).apply({ { row = 0, column = 0, values = results } })
   if kernel.precision.is_integer then
     local zero = kiln.register("f32", "zero")
     ptx [[ cvt.rn.f32.u32 $zero, ${args.y_bytes.zero}; ]]
