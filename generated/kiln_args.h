@@ -117,6 +117,20 @@ static_assert(offsetof(kiln_head_tensor_args, head_bytes) == 16, "layout");
 static_assert(offsetof(kiln_head_tensor_args, batch_bytes) == 24, "layout");
 #endif
 
+#ifndef KILN_PREFETCH_ARGS
+#define KILN_PREFETCH_ARGS
+typedef struct kiln_prefetch_args {
+    const void *first;
+    uint32_t pitch_bytes;
+    uint32_t lines;
+    kiln_divisor row_lines;
+} kiln_prefetch_args;
+static_assert(offsetof(kiln_prefetch_args, first) == 0, "layout");
+static_assert(offsetof(kiln_prefetch_args, pitch_bytes) == 8, "layout");
+static_assert(offsetof(kiln_prefetch_args, lines) == 12, "layout");
+static_assert(offsetof(kiln_prefetch_args, row_lines) == 16, "layout");
+#endif
+
 #ifndef KILN_ATTENTION_ARGS
 #define KILN_ATTENTION_ARGS
 typedef struct kiln_attention_args {
@@ -145,6 +159,8 @@ typedef struct kiln_attention_args {
     uint64_t mask_query_bytes;
     kiln_divisor mask_batch;
     uint32_t mask_is_boolean;
+    kiln_prefetch_args prefetch;
+    uint32_t mask_absorbs;
 } kiln_attention_args;
 static_assert(offsetof(kiln_attention_args, launch) == 0, "layout");
 static_assert(offsetof(kiln_attention_args, rows) == 88, "layout");
@@ -171,6 +187,8 @@ static_assert(offsetof(kiln_attention_args, mask_head_bytes) == 312, "layout");
 static_assert(offsetof(kiln_attention_args, mask_query_bytes) == 320, "layout");
 static_assert(offsetof(kiln_attention_args, mask_batch) == 328, "layout");
 static_assert(offsetof(kiln_attention_args, mask_is_boolean) == 340, "layout");
+static_assert(offsetof(kiln_attention_args, prefetch) == 344, "layout");
+static_assert(offsetof(kiln_attention_args, mask_absorbs) == 376, "layout");
 #endif
 
 #ifndef KILN_AXIS_SOFTMAX_ARGS
@@ -397,20 +415,6 @@ static_assert(offsetof(kiln_quantization_args, inner_min) == 60, "layout");
 static_assert(offsetof(kiln_quantization_args, inner_max) == 64, "layout");
 static_assert(offsetof(kiln_quantization_args, residual) == 72, "layout");
 static_assert(offsetof(kiln_quantization_args, y) == 88, "layout");
-#endif
-
-#ifndef KILN_PREFETCH_ARGS
-#define KILN_PREFETCH_ARGS
-typedef struct kiln_prefetch_args {
-    const void *first;
-    uint32_t pitch_bytes;
-    uint32_t lines;
-    kiln_divisor row_lines;
-} kiln_prefetch_args;
-static_assert(offsetof(kiln_prefetch_args, first) == 0, "layout");
-static_assert(offsetof(kiln_prefetch_args, pitch_bytes) == 8, "layout");
-static_assert(offsetof(kiln_prefetch_args, lines) == 12, "layout");
-static_assert(offsetof(kiln_prefetch_args, row_lines) == 16, "layout");
 #endif
 
 #ifndef KILN_GEMM_ARGS
@@ -1043,6 +1047,7 @@ typedef struct kiln_rowwise_args {
     const void *beta;
     float epsilon;
     uint32_t centres;
+    kiln_prefetch_args prefetch;
 } kiln_rowwise_args;
 static_assert(offsetof(kiln_rowwise_args, launch) == 0, "layout");
 static_assert(offsetof(kiln_rowwise_args, rows) == 88, "layout");
@@ -1059,6 +1064,7 @@ static_assert(offsetof(kiln_rowwise_args, gamma) == 168, "layout");
 static_assert(offsetof(kiln_rowwise_args, beta) == 176, "layout");
 static_assert(offsetof(kiln_rowwise_args, epsilon) == 184, "layout");
 static_assert(offsetof(kiln_rowwise_args, centres) == 188, "layout");
+static_assert(offsetof(kiln_rowwise_args, prefetch) == 192, "layout");
 #endif
 
 #ifndef KILN_PACKED_EMBEDDING_ARGS
@@ -1543,7 +1549,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
 #define KILN_ARGS_BLOCKS(X) \
     X(activation, 0x6e75da35u, 0xfe8c1360u, 0xc2641fecu, 0x606ee8e3u, 0xf9ddee02u, 0x719dff02u, 0x09c60227u, 0x65f1d453u, 0x66f50cc0u) \
     X(argmax, 0x6e75da35u, 0x256e4d44u, 0xc3854f6fu, 0x941242bfu, 0xcd43e18eu, 0xff43d085u, 0x0b01acfdu, 0xa2654414u, 0xd57490d0u) \
-    X(attention, 0x6e75da35u, 0x69e60780u, 0x8fce8391u, 0xd807a05bu, 0x5d3be446u, 0xa2abc688u, 0x70e61883u, 0x8faa58f2u, 0xacce9820u, 0x06899520u, 0x70973ea8u, 0xd6ea47b7u, 0x9ac46f7bu, 0x6ff4e23bu, 0x552fc7aau, 0x2f40ce62u, 0x3e096135u, 0x4f14630fu, 0x10327b3eu, 0xcc0fb699u, 0x4959c4f3u, 0x217a447eu, 0xf62a72f6u, 0x69baf96au, 0x8a286632u) \
+    X(attention, 0x6e75da35u, 0x69e60780u, 0x8fce8391u, 0xd807a05bu, 0x5d3be446u, 0xa2abc688u, 0x70e61883u, 0x8faa58f2u, 0xacce9820u, 0x06899520u, 0x70973ea8u, 0xd6ea47b7u, 0x9ac46f7bu, 0x6ff4e23bu, 0x552fc7aau, 0x2f40ce62u, 0x3e096135u, 0x4f14630fu, 0x10327b3eu, 0xcc0fb699u, 0x4959c4f3u, 0x217a447eu, 0xf62a72f6u, 0x69baf96au, 0x8a286632u, 0xbbe9a78eu, 0x0360c0edu) \
     X(axis_softmax, 0x6e75da35u, 0x96b5422eu, 0x0cec865bu, 0x5823ecdbu, 0x7567fd81u, 0x8374b515u, 0xc05ed09au, 0xe6ce66acu, 0x49383084u, 0x078c75dbu) \
     X(binary, 0x6e75da35u, 0x39e05c7cu, 0x63d6e53bu) \
     X(arithmetic, 0x6e75da35u, 0x39e05c7cu, 0x0f17f8bbu, 0x14a41d1eu) \
@@ -1564,7 +1570,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X(group_norm, 0x6e75da35u, 0x050be5d0u, 0x91f37e93u, 0xbb75af1au, 0xce957b33u, 0x550d5083u, 0x54314554u, 0xfefd979au, 0xceb04320u, 0xf8e40efcu, 0x3d87edb2u, 0xae6aec0eu, 0xa6183bacu, 0x4f5c399du, 0x8a398f52u, 0x1f0c5f58u, 0xa17ef3a6u, 0xf1cdea6au, 0x6878995eu, 0xf48457a0u) \
     X(heads, 0x6e75da35u, 0x39e05c7cu) \
     X(inverted_residual, 0x6e75da35u, 0x19a72d01u, 0x5a62d099u, 0x7226477du, 0x1a6ad6c7u, 0x8ce20493u, 0xc5b9962au, 0x41cd7f82u, 0xecd3f205u, 0xebfc4c65u, 0x77f630e7u, 0x2912652fu, 0x1fad6dcdu, 0xaad6b8fau, 0x42382aefu, 0x81d107c9u) \
-    X(rowwise, 0x6e75da35u, 0x96b5422eu, 0x0cec865bu, 0x5823ecdbu, 0xdbfacf2du, 0x28e642b7u, 0x0e307492u, 0x4259f273u, 0x6b6fd4b2u, 0x00e35afbu, 0xc2463061u, 0x910ad0b3u, 0x1890a3d4u, 0x251166c4u, 0x114bf3fcu) \
+    X(rowwise, 0x6e75da35u, 0x96b5422eu, 0x0cec865bu, 0x5823ecdbu, 0xdbfacf2du, 0x28e642b7u, 0x0e307492u, 0x4259f273u, 0x6b6fd4b2u, 0x00e35afbu, 0xc2463061u, 0x910ad0b3u, 0x1890a3d4u, 0x251166c4u, 0x114bf3fcu, 0x387367d7u) \
     X(packed_embedding, 0x6e75da35u, 0xcba34e40u, 0xc29d6b22u, 0xc5ed64efu, 0xb8c29164u, 0x1a2f5a30u, 0xc1e3b71au, 0x7e61a8f3u, 0x89a0ba41u) \
     X(packed_gemm, 0x6e75da35u, 0x0ef4e00eu, 0x0f7ca4a7u, 0x97d77ef6u, 0x1ae8a351u, 0xeebc8570u, 0x25b3f1e4u, 0xbeae3782u, 0xa3171c8du, 0xac6448d4u, 0xf8896ae8u, 0xddba222fu, 0x1ff567b7u, 0xff7ad009u, 0xc6519702u, 0xd6b4769cu) \
     X(permute, 0x6e75da35u, 0x39e05c7cu, 0xb9d8ca9eu, 0x1e6c22c0u, 0x30798e5cu, 0xf564978fu, 0x82d7e717u, 0xa6dd266eu) \
@@ -1710,8 +1716,8 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
 /* Operation, class, layout, and a bit for each row of KILN_PRECISION_ROWS that the form has kernels for. */
 #define KILN_FORM_ACTIVATION {"activation", "", "", 0x1e, 0}
 #define KILN_FORM_ARGMAX {"argmax", "", "", 0xe, 0}
-#define KILN_FORM_ATTENTION {"attention", "", "", 0xe, 0}
-#define KILN_FORM_EXTENDED_ATTENTION {"extended_attention", "", "", 0xe, 0}
+#define KILN_FORM_ATTENTION {"attention", "", "", 0xe, 344}
+#define KILN_FORM_EXTENDED_ATTENTION {"extended_attention", "", "", 0xe, 344}
 #define KILN_FORM_AXIS_SOFTMAX_ROWS {"axis_softmax", "rows", "", 0xe, 0}
 #define KILN_FORM_AXIS_SOFTMAX_COLUMNS {"axis_softmax", "columns", "", 0xe, 0}
 #define KILN_FORM_BINARY {"binary", "", "", 0xe, 0}
@@ -1751,7 +1757,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
 #define KILN_FORM_LINEAR {"linear", "", "", 0x1ff, 360}
 #define KILN_FORM_MATMUL_TRANSPOSED {"matmul", "transposed", "", 0xf, 360}
 #define KILN_FORM_MATMUL_PLAIN {"matmul", "plain", "", 0xf, 360}
-#define KILN_FORM_NORM {"norm", "", "", 0x6e, 0}
+#define KILN_FORM_NORM {"norm", "", "", 0x6e, 192}
 #define KILN_FORM_PACKED_EMBEDDING_INT4 {"packed_embedding", "int4", "", 0xc, 0}
 #define KILN_FORM_PACKED_EMBEDDING_INT8 {"packed_embedding", "int8", "", 0xc, 0}
 #define KILN_FORM_PACKED_LINEAR_INT4 {"packed_linear", "int4", "", 0x18c, 0}
@@ -1788,7 +1794,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
 #define KILN_FORM_SEPARABLE_POINTWISE_NHWC {"separable", "pointwise", "nhwc", 0x1f, 360}
 #define KILN_FORM_SEPARABLE_POINTWISE_NCHW {"separable", "pointwise", "nchw", 0x1f, 608}
 #define KILN_FORM_SEPARABLE_FUSED_NHWC {"separable", "fused", "nhwc", 0xc, 456}
-#define KILN_FORM_SOFTMAX {"softmax", "", "", 0xe, 0}
+#define KILN_FORM_SOFTMAX {"softmax", "", "", 0xe, 192}
 #define KILN_FORM_TOP_K {"top_k", "", "", 0xe, 0}
 #define KILN_FORM_UPSAMPLE {"upsample", "", "", 0x180e, 0}
 

@@ -938,6 +938,7 @@ typedef struct kiln_attention_desc {
     kiln_head_strides k_strides, v_strides;
     kiln_operand lengths;  /* optional: [batch] of KILN_I32. Keys from a sequence's length on are never read */
     int64_t length_offset; /* a sequence's length is its entry of `lengths` plus this; `keys` is then the capacity */
+    bool mask_absorbs;     /* -65504 in an f16 mask absorbs the score, as the lowest f32 or bf16 always does */
 } kiln_attention_desc;
 
 KILN_API double kiln_attention_scale(int64_t head_size);
@@ -1547,7 +1548,8 @@ KILN_API kiln_status kiln_explain(kiln_context *ctx, const kiln_head *desc,
 
 /* A hint: the next operation that runs also starts `rows` runs of `row_bytes`, `pitch_bytes` apart, on their way to L2
  * as its kernel ends. It suits the weights of the layer after that one; about 448 KB arrive between two launches on an
- * Orin Nano. Only linear layers, matmul and convolutions act on it. No result depends on it, and no address faults. */
+ * Orin Nano. Only linear layers, matmul, convolutions, kiln_norm and attention act on it. No result depends on it, and
+ * no address faults. */
 #define KILN_MAX_PREFETCH_BYTES (1 << 26)
 KILN_API kiln_status kiln_prefetch(kiln_context *ctx, const void *data, size_t rows, size_t row_bytes,
                                    size_t pitch_bytes);

@@ -115,6 +115,7 @@ typedef struct kiln_step {
     const kiln_form *form;  /* static unless it is a user's, because choices are remembered by its address */
     kiln_launch_args *args; /* the start of the argument block; the problem's sizes should follow it */
     size_t args_size;
+    size_t needs_offset; /* of an appended argument that the kernel must not ignore, as an older bundle's would */
     kiln_precision_set precisions; /* that fit the problem; the first that the bundle has is used */
     kiln_activation activation;
     double slope;

@@ -164,6 +164,9 @@ bool kiln_choose(kiln_call *call, kiln_step *step)
         return false;
     else if (memo)
         kiln_remember(call->ctx, step, memo);
+    const kiln_bundle *bundle = call->ctx->bundle;
+    if (step->needs_offset && bundle->forms[bundle->rows[step->choice.row].form].args_size <= step->needs_offset)
+        return kiln_refuse(call, KILN_BAD_BUNDLE, "the bundle is too old for this call; bake it again");
     if (step->choice.kernel && !step->is_optional && call->mode != KILN_EXPLAINING)
         call->ctx->row_use[step->choice.row] |= KILN_CELL_USED; /* even if passed over: it is the fallback */
     return true;

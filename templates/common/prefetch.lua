@@ -15,13 +15,12 @@ prefetch.params = kiln.group("prefetch", {
 
 local SHARING_BLOCKS = 8
 
----Comes after a kernel's stores. Only the grid's last blocks take part, since an earlier one would delay the others.
+---One thread's share, after its own stores. Only the grid's last blocks take part, since an earlier one would delay
+---the others.
 ---@param params Args the kernel's group of these
 ---@param thread Int
----@param threads integer in the block
-function prefetch.for_next_kernel(params, thread, threads)
-  kiln.phase("Prefetch for the next kernel")
-  ptx [[ bar.sync 0; ]] -- so that none of the block's stores waits behind it
+---@param threads Operand in the block
+function prefetch.from_thread(params, thread, threads)
   local blocks = u32("%nctaid.x")
   local from_end = blocks - 1 - u32("%ctaid.x")
   local first = from_end:lt(SHARING_BLOCKS):select(from_end * threads + thread, params.lines)
@@ -30,6 +29,16 @@ function prefetch.for_next_kernel(params, thread, threads)
     local address = params.first + row * u64(params.pitch_bytes) + line * u64(LINE_BYTES)
     ptx [[ prefetch.global.L2 [$address]; ]]
   end)
+end
+
+---Comes after a kernel's stores, where every thread of the block arrives.
+---@param params Args the kernel's group of these
+---@param thread Int
+---@param threads integer in the block
+function prefetch.for_next_kernel(params, thread, threads)
+  kiln.phase("Prefetch for the next kernel")
+  ptx [[ bar.sync 0; ]] -- so that none of the block's stores waits behind it
+  prefetch.from_thread(params, thread, threads)
 end
 
 return prefetch

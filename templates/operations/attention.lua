@@ -6,6 +6,7 @@
 --   key_range.lua                which keys a block visits, and which steps a warp skips
 --   mask.lua                     the scale, the mask tensor, and hiding what a row does not see
 --   key_mask.lua, row_mask.lua   the two ways to read the mask tensor
+--   absorbing.lua                the number in an f16 mask that leaves nothing of a score
 --   online_softmax.lua           the softmax, a step of keys at a time
 --   split_keys.lua               several blocks that share the keys of one tile
 --
@@ -17,6 +18,7 @@ local OnlineSoftmax = require("kernels.attention.online_softmax")
 local QueryTile = require("kernels.attention.query_tile")
 local general = require("kernels.attention.general")
 local memory = require("common.memory")
+local prefetch = require("common.prefetch")
 local tensor = require("kernels.attention.tensor")
 
 local PARAMS = kiln.params("attention", {
@@ -46,6 +48,10 @@ local PARAMS = kiln.params("attention", {
   { "mask_query_bytes", "u64" },
   { "mask_batch", "divisor" }, -- batch entry b takes entry b % mask_batch of the mask
   { "mask_is_boolean", "u32" },
+
+  -- Both operations read these.
+  { "prefetch", prefetch.params, prefix = "prefetch_" },
+  { "mask_absorbs", "u32" }, -- see kernels/attention/absorbing.lua
 })
 
 local EXPS_PER_CYCLE, SOFTMAX_INSTRUCTIONS_PER_SCORE = 16, 8
@@ -104,6 +110,7 @@ local function with_shape(shape, body, variant)
   variant.partial_bytes = OnlineSoftmax.state_bytes(shape)
   variant.body = function(kernel, args, thread)
     body(kernel, args, thread, shape)
+    prefetch.from_thread(args.prefetch, u32("%tid.x"), QueryTile.THREADS)
   end
   return variant
 end

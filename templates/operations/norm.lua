@@ -11,6 +11,7 @@
 local Moments = require("kernels.rowwise.moments")
 local elements = require("common.elements")
 local flow = require("common.flow")
+local prefetch = require("common.prefetch")
 local real_of = require("math.real")
 local rowwise = require("kernels.rowwise.operation")
 local scaling = require("kernels.rowwise.scaling")
@@ -101,9 +102,13 @@ function Norm:write(mean, variance)
       ]]
     end
   end
-  row:write_backwards(elements.of(self.kernel, "output"), row:address_in(args.y, args.y_row_bytes), finish, function()
+  local function reload()
     self:load_chunk()
     self:fetch_weights()
+  end
+  local y = row:address_in(args.y, args.y_row_bytes)
+  row:write_backwards(elements.of(self.kernel, "output"), y, finish, reload, function()
+    prefetch.from_thread(args.prefetch, u32("%tid.x"), u32("%ntid.x"))
   end)
 end
 

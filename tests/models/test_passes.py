@@ -108,7 +108,7 @@ class Passes(ModelTest):
         scores = net.Add(net.Div(net.MatMul(net.heads(q), net.heads(k, (0, 2, 3, 1))), 8**0.5), mask)
         mixed = net.Reshape(net.Transpose(net.MatMul(net.Softmax(scores), net.heads(v)), perm=[0, 2, 1, 3]), [3, 5, 16])
         y = net.LayerNormalization(net.Add(net.linear(mixed, 16, 16), "x"), random(16), random(16))
-        self.check(net, [y], "f32 f16 bf16", linear=2, attention=1, norm=1, permute=0, matmul=0)
+        self.check(net, [y], "f32 f16 bf16", linear=2, attention=1, norm=1, permute=0, matmul=0, reduce=0)
 
     def test_attention_as_other_exporters_write_it(self) -> None:
         net = Builder(q=random(2, 4, 6, 8), k=random(2, 2, 6, 8), v=random(2, 2, 6, 8), hide=random(2, 1, 6, 6) > 0)

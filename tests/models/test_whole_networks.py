@@ -107,6 +107,24 @@ class WholeNetworks(BakeTest):
         self.assertGreaterEqual(dram_bytes_of_the_second_layer("optimise=0"), 256 * 512 * 2)
         self.assertLess(dram_bytes_of_the_second_layer(), 4096)
 
+    def test_an_attention_and_a_norm_prefetch_the_parts_that_a_layer_has_no_time_for(self):
+        inputs = {"x": random(1, 1, 16, 32)}
+        nodes = [
+            node("MatMul", "x w1", "q"),
+            node("Transpose", "q", "k", perm=[0, 1, 3, 2]),
+            node("MatMul", "q k", "scores"),
+            node("Softmax", "scores", "p"),
+            node("MatMul", "p q", "a"),
+            node("LayerNormalization", "a gamma", "b"),
+            node("MatMul", "b w2", "y"),
+        ]
+        weights = {"w1": random(32, 192), "gamma": random(192), "w2": random(192, 3072, scale=0.1)}
+        model = make_model(nodes, inputs, weights=weights, opset=17)
+        self.assert_matches(model, inputs)
+        lines = self.call(KILN, "bench", "--sim", "orin-nano", "--json", self.save(model)).stdout.splitlines()
+        layers = [step for step in map(json.loads, lines) if step.get("operation") == "linear"]
+        self.assertLess(sum(launch["dram_bytes"] for launch in layers[1]["launches"]), 192 * 3072 * 2 // 8)
+
     def test_an_expression_that_widens_for_an_output_has_its_narrow_input_transposed(self):
         inputs = {"x": random(1, 8, 6, 6)}
         nodes = [pointwise("x w", "a"), node("Reshape", "a shape", "b"), node("Softplus", "b", "y")]

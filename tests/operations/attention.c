@@ -119,6 +119,24 @@ static void attention_takes_any_finite_scale_and_repeats_its_bits(void **state)
     }
 }
 
+static void check_absorbing_mask(struct trial *t, int64_t mask_queries)
+{
+    struct attention p = make_attention(t, KILN_HEADS_BATCHED, (struct sizes){3, 2, 1, 5, 136, 32});
+    p.desc.mask_queries = mask_queries;
+    p.desc.mask_absorbs = true;
+    add_lowest_f16_mask(t, &p);
+    check_attention(t, p);
+}
+
+/* A mask with a row for each query runs on the extended kernels. */
+static void a_row_that_an_absorbing_mask_hides_gets_equal_weights(void **state)
+{
+    struct trial *t = *state;
+    t->dtype = KILN_F16;
+    check_absorbing_mask(t, 1);
+    check_absorbing_mask(t, 5);
+}
+
 /* Each weight but the first is 2^-26, which f16 rounds to zero; together they are all of y. */
 static void weights_too_small_for_f16_still_count(void **state)
 {
@@ -239,5 +257,6 @@ SUITE(attention, ON_EVERY_TARGET, TEST(attention_is_right_over_several_tiles_and
       TEST(attention_reaches_rows_past_4_gib), TEST(a_query_that_sees_no_key_gets_zeros),
       TEST(attention_takes_any_finite_scale_and_repeats_its_bits), TEST(weights_too_small_for_f16_still_count),
       TEST(a_nan_in_a_query_spoils_only_its_own_row), TEST(attention_refuses_by_name_what_it_cannot_do),
-      TEST(attention_is_right_at_every_edge), TEST(causal_attention_is_right_at_every_edge),
+      TEST(a_row_that_an_absorbing_mask_hides_gets_equal_weights), TEST(attention_is_right_at_every_edge),
+      TEST(causal_attention_is_right_at_every_edge),
       TEST(attention_is_right_when_one_key_decides_whether_a_step_is_masked))

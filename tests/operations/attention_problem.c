@@ -1,8 +1,11 @@
 #include "attention_problem.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+
+#define LOWEST_F16 (-65504.0)
 
 struct place {
     int64_t batch, head, position;
@@ -92,6 +95,20 @@ void add_boolean_mask(struct trial *t, struct attention *p)
         set_value(p->mask, i, draw(t, 0, 2) != 0);
 }
 
+void add_lowest_f16_mask(struct trial *t, struct attention *p)
+{
+    add_mask(t, p);
+    for (int64_t i = 0; i < p->mask->count; i++) {
+        const int64_t row = i / p->mask->columns, key = i % p->mask->columns;
+        if (row % 3 == 0 && key % 7 != 0)
+            set_value(p->mask, i, LOWEST_F16);
+        else if (row % 3 == 0)
+            set_value(p->mask, i, -INFINITY);
+        else if (row % 3 == 1 && key < p->desc.keys - 3)
+            set_value(p->mask, i, LOWEST_F16);
+    }
+}
+
 void favour_later_keys(struct attention *p)
 {
     const kiln_attention_desc *d = &p->desc;
@@ -166,6 +183,8 @@ static double mask_addend(const struct attention *p, struct place at, int64_t ke
     const int64_t entry = at.batch % or_default(d->mask_batch, d->batch);
     const int64_t row = (entry * heads + at.head % heads) * queries + at.position % queries;
     const double value = p->mask->values[row * p->mask->columns + key];
+    if (d->mask_absorbs && d->mask.dtype == KILN_F16 && value == LOWEST_F16)
+        return -FLT_MAX;
     return d->mask.dtype != KILN_BOOL ? value : value != 0 ? 0 : -INFINITY;
 }
 

@@ -37,6 +37,10 @@ struct attention make_attention(struct trial *t, kiln_head_layout layout, struct
 void add_mask(struct trial *t, struct attention *p);
 void add_boolean_mask(struct trial *t, struct attention *p);
 
+/* Of every three rows of this f16 mask, one has only -65504 and minus infinity, and one has -65504 at all but its last
+ * keys. */
+void add_lowest_f16_mask(struct trial *t, struct attention *p);
+
 /* Makes each key outweigh the one before it, and a key of zeros outweigh them all. Then one key too many or too few at
  * the end of what a query sees changes its result by far more than any rounding. The layout must be batched. */
 void favour_later_keys(struct attention *p);

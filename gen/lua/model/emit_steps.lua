@@ -151,7 +151,7 @@ function StepWriter:step(step, index, ports)
   end))
   local prefetch = step.prefetch
   if prefetch then
-    local offset = self.weight_offsets[prefetch.operand.buffer] + prefetch.operand.offset
+    local offset = self.weight_offsets[prefetch.operand.buffer] + prefetch.operand.offset + prefetch.first_byte
     local call = "        kiln_model_prefetch(pass, %d, %d, %d, %d);\n"
     parts.statements = parts.statements .. call:format(offset, prefetch.rows, prefetch.row_bytes, prefetch.pitch_bytes)
   end

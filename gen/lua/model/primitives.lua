@@ -248,6 +248,7 @@ function primitives.matmul(check, attrs, a, b)
 end
 
 ---Query i stands at position i + causal_offset among the keys. A bool mask is true where a key is seen.
+---`mask_absorbs` is as in kiln_attention_desc.
 function primitives.attention(check, attrs, q, k, v, mask)
   check_floats(check, q, k, v)
   local fits = #q.shape == 4

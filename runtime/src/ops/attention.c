@@ -25,6 +25,7 @@ static const kiln_attribute_spec attention_attributes[] = {
     {SIZE_UP_TO(v_strides.head, 0, INT64_MAX)},
     {SIZE_UP_TO(v_strides.batch, 0, INT64_MAX)},
     {SIZE(length_offset, 0), .key = "length_offset"},
+    {ATTRIBUTE(mask_absorbs, FLAG), .key = "mask_absorbs"},
 };
 
 /* The extents whose field may be zero for a default. A WIDTH is that of an interleaved row. */
@@ -192,6 +193,7 @@ static bool lower_attention(kiln_call *call, const kiln_problem *problem)
         .mask = desc->mask.data,
         .mask_batch = kiln_divisor_of(kiln_is_present(&desc->mask) ? (uint64_t)derived[MASK_BATCH] : 1),
         .mask_is_boolean = desc->mask.dtype == KILN_BOOL,
+        .mask_absorbs = desc->mask_absorbs,
     };
     args.alignment = kiln_alignment(
         place_head_tensor(&args.q, problem, ATTENTION_Q) | place_head_tensor(&args.k, problem, ATTENTION_K) |
@@ -205,6 +207,7 @@ static bool lower_attention(kiln_call *call, const kiln_problem *problem)
     args.mask_row_bytes = derived[MASK_BATCH] > 1 ? head_bytes * (uint64_t)derived[MASK_HEADS] : 0;
 
     kiln_step step = kiln_step_of(problem, attention_form(call->ctx, problem, &args), &args.launch, sizeof args);
+    step.needs_offset = desc->mask_absorbs ? offsetof(kiln_attention_args, mask_absorbs) : 0;
     return kiln_submit(call, &step);
 }
 

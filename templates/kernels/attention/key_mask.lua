@@ -1,5 +1,6 @@
 -- The mask tensor of `attention`: [batch][keys], the same for every row of a tile.
 -- Each step's part of it goes through shared memory as f32, along with K and V.
+local absorb = require("kernels.attention.absorbing")
 local elements = require("common.elements")
 local lists = require("common.lists")
 local memory = require("common.memory")
@@ -33,6 +34,7 @@ local key_mask = {
       local address = own_mask + shape.key_offsets[index] * F32_BYTES
       addends = lists.joined(addends, memory.load("shared", "f32", shape.adjacent_keys, address))
     end
+    absorb(tile, addends)
     for row_index = 1, #tile.rows do
       for key_index, addend in ipairs(addends) do
         visit(row_index, key_index, addend)

@@ -3,6 +3,7 @@
 --
 -- Each row of a tile may have its own row of the mask, so no two threads need the same element, and shared memory would
 -- gain nothing. A thread reads straight from global memory: 8 elements at a time where it can, and else one by one.
+local absorb = require("kernels.attention.absorbing")
 local copy = require("common.copy")
 local elements = require("common.elements")
 local flow = require("common.flow")
@@ -81,6 +82,9 @@ local function each_value(tile, step, element, visit)
   end, function()
     load_elements(tile, step, rows)
   end)
+  if element.bytes > 1 then -- the mask has numbers, not booleans
+    absorb(tile, lists.joined(table.unpack(rows.values)))
+  end
 
   for row_index, values in ipairs(rows.values) do
     for key_index, value in ipairs(values) do

@@ -8,6 +8,7 @@
 local Row = require("kernels.rowwise.row")
 local Team = require("common.team")
 local lists = require("common.lists")
+local prefetch = require("common.prefetch")
 local retired = require("tables.retired_params")
 
 local rowwise = {}
@@ -25,6 +26,7 @@ rowwise.PARAMS = kiln.params("rowwise", {
   { "residual", "ptr" }, { "residual_row_bytes", "u64" }, { "gamma", "ptr" }, { "beta", "ptr" },
   { "epsilon", "f32" },
   { "centres", "u32" }, -- 1 for layer norm, which subtracts the mean; 0 for RMS norm
+  { "prefetch", prefetch.params, prefix = "prefetch_" },
 })
 
 ---Several rows to a block.

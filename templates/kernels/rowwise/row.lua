@@ -132,17 +132,23 @@ end
 ---@param address Int of y's row
 ---@param finish fun() turns the values into those of y
 ---@param reload fun() fills the values with an earlier chunk, as read_forwards left them for the last
-function Row:write_backwards(elements, address, finish, reload)
+---@param before_end fun()? what the thread does after its last store
+function Row:write_backwards(elements, address, finish, reload, before_end)
   local chunk_columns = self.team.size * self.held
-  flow.do_while(function()
+  flow.do_while(function(break_if)
     finish()
     for _, piece in ipairs(self:pieces()) do
       elements:store("global", piece.values, elements:at(address, piece.column), piece.inside)
     end
-    flow.return_if(self.first_column:lt(chunk_columns))
+    local leave_if = before_end and break_if or flow.return_if
+    leave_if(self.first_column:lt(chunk_columns))
     self.first_column:set(self.first_column - chunk_columns)
     reload()
   end)
+  if before_end then
+    before_end()
+    ptx [[ ret; ]]
+  end
 end
 
 return Row

@@ -66,6 +66,7 @@ return function(lowering, node, q, k, v, mask)
     { "scale", attrs.scale },
     { "causal", attrs.causal or nil },
     { "causal_offset", attrs.causal and attrs.causal_offset or nil },
+    { "mask_absorbs", attrs.mask_absorbs },
   })
   call:read("q", q, layout, dtype)
   read_heads(call, "k", k, layout, dtype)

@@ -7,7 +7,7 @@ local lists = require("lists")
 local terms = require("model.passes.terms")
 
 local LOWEST_BF16 = -0x1.fep127
-local LOWEST_F16, NEXT_LOWEST_F16 = -65504.0, -65472.0
+local NEXT_LOWEST_F16 = -65472.0
 local ABSORBING = -0x1p26 -- from here on, f32 rounds a score to a multiple of 8
 
 local KEEPS_RANGE = {
@@ -48,31 +48,24 @@ local function absorbing_values(graph)
   return may_absorb
 end
 
----The attention kernel takes an f16 mask and adds it in f32, where -65504 absorbs nothing. So that number is reserved
----for those that do absorb, and a query that sees nothing else is set to zero, which makes its scores equal.
+---The attention kernel takes an f16 mask, in which `mask_absorbs` makes -65504 absorb a score. So that number is
+---reserved for those that absorb one in f32, to which lowering saturates them.
 ---@param graph Graph
 local function equalise_hidden_rows(graph)
-  local may_absorb, marked, row_maxima = absorbing_values(graph), {}, {}
+  local may_absorb, marked = absorbing_values(graph), {}
 
   ---@type RewriteRule
-  local function zero_hidden_queries(edit, _, node)
-    local q, mask = node.inputs[1], node.inputs[4]
-    if not mask or row_maxima[mask] or not may_absorb(mask) then
+  local function mark_absorbing(edit, _, node)
+    local mask = node.inputs[4]
+    if not mask or node.attrs.mask_absorbs or not may_absorb(mask) then
       return nil
     end
-    local names = { q = q, mask = mask, absorbing = ABSORBING, lowest = LOWEST_F16, next_lowest = NEXT_LOWEST_F16 }
-    if not marked[mask] then
-      marked[mask] = edit:compute("f32", "where(mask > absorbing, max(mask, next_lowest), mask)", names)
-      row_maxima[marked[mask]] = edit:add("reduce", { marked[mask] }, { kind = "max", axes = { 3 } })
-    end
-    names.best = row_maxima[marked[mask]]
-    if not names.best.constant or magnitude(names.best) >= -LOWEST_F16 then
-      q = edit:compute(q.dtype, "where(best <= lowest, 0.0, q)", names)
-    end
-    return edit:copy(node, { q, [4] = marked[mask] })
+    local names = { mask = mask, absorbing = ABSORBING, next_lowest = NEXT_LOWEST_F16 }
+    marked[mask] = marked[mask] or edit:compute("f32", "where(mask > absorbing, max(mask, next_lowest), mask)", names)
+    return edit:copy(node, { [4] = marked[mask] }, { mask_absorbs = true })
   end
 
-  Rewriter.run(graph, { attention = { zero_hidden_queries } })
+  Rewriter.run(graph, { attention = { mark_absorbing } })
 end
 
 ---bf16 has nearly the range of f32, but rounds the lowest f32 to minus infinity. It is rounded towards zero here.
