@@ -62,6 +62,7 @@ gpu-kit: $(KIT_PROGRAMS) $(KIT_TESTS) $(KIT_MODEL_FILES) $(SAMPLE_PICTURE) \
 	@cp tools/gpu-kit/stages.sh tools/gpu-kit/bench.sh $(GPU_KIT)
 	@sed 's/^complete=$$/complete=$(filter --complete,$(TEST_OPTIONS))/' tools/gpu-kit/run > $(GPU_KIT)/run
 	@chmod +x $(GPU_KIT)/run
+	@[ $$(du -sm $(GPU_KIT) | cut -f1) -lt $(KIT_MEGABYTES) ] || gzip -n $(GPU_KIT)/lib/$(notdir $(KIT_BUNDLE))
 	@size=$$(du -sm $(GPU_KIT) | cut -f1); echo "$(GPU_KIT): $$size MB. Copy it to the GPU machine and start ./run FOLDER"; \
 	    [ $$size -lt $(KIT_MEGABYTES) ] || { echo "That passes $(KIT_MEGABYTES) MB: name fewer TARGETS"; exit 1; }
 
