@@ -75,6 +75,9 @@ static kiln_group_code code_for(const kiln_packed_row *row, const kiln_weight_gr
     const double extreme = group->max > -group->min ? group->max : group->min;
     const double scale = row->zeros ? ((double)group->max - group->min) / code.largest : extreme / -code.zero;
     code.scale_bits = (uint16_t)kiln_float_bits(share * scale, 16, dtype == KILN_F16 ? 10 : 7);
+    const float nearest = float_of_half(code.scale_bits, dtype);
+    if (dtype == KILN_F16 && !(code.scale_bits & 0x7c00) && (double)nearest * nearest < share * scale * share * scale)
+        code.scale_bits++; /* a subnormal scale is coarse, and one that is too small would clip many levels */
     code.scale = float_of_half(code.scale_bits, dtype);
     code.reciprocal = is_finite_weight(1 / code.scale) ? 1 / code.scale : 0;
     if (row->zeros)

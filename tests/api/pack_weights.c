@@ -44,7 +44,7 @@ static double unpacked(const struct packing *p, int row, int column)
 }
 
 /* Rounding to steps of s errs by s / sqrt(12) on average. A step is at most the row's largest magnitude over half the
- * levels, or with zero points its range over all of them, or else the least that an f16 scale can be. */
+ * levels, or with zero points its range over all of them. An f16 scale may be larger by its least value. */
 static void require_rounding_error(const struct packing *p, int row)
 {
     double min = 0, max = 0, squares = 0;
@@ -55,8 +55,8 @@ static void require_rounding_error(const struct packing *p, int row)
         squares += pow(unpacked(p, row, column) - weight, 2);
     }
     const double range = p->w.zeros.data ? max - min : 2 * fmax(max, -min), step = range / ((1 << p->w.bits) - 1);
-    const double least_step = p->w.scales.dtype == KILN_F16 && range > 0 ? 0x1p-24 * (1 << p->w.bits) / 8 : 0;
-    if (!(sqrt(squares / COLUMNS) <= 0.4 * fmax(step, least_step)))
+    const double least_step = p->w.scales.dtype == KILN_F16 && range > 0 ? 0x1p-24 : 0;
+    if (!(sqrt(squares / COLUMNS) <= 0.4 * (step + least_step)))
         fail_because("row %d in %d bits errs by %g, with steps of %g", row, p->w.bits, sqrt(squares / COLUMNS), step);
     for (int column = COLUMNS; column % 32; column++)
         assert_true(unpacked(p, row, column) == 0);

@@ -74,6 +74,10 @@ static void expect_same_descriptor(const struct specimen *s, union descriptor *r
                 fail_because("%s changed on its way through %s", attribute->name, line);
     }
     for (const struct part *part = s->parts; part < s->parts + s->part_count; part++) {
+        kiln_matrix matrix;
+        kiln_matrix_of(&problem, part->spec, &matrix);
+        if (part->spec->may_be_unused && !(matrix.rows && matrix.columns))
+            continue;
         if (((kiln_operand *)field_at(read, part->spec->offset))->dtype != part->operand->dtype)
             fail_because("the dtype of %s changed on its way through %s", part->name, line);
         const kiln_shape shape = kiln_shape_of(&problem, part->spec),

@@ -165,13 +165,13 @@ static void ceil_mode_is_right_for_every_small_window(void **state)
 static void an_average_in_ceil_mode_counts_no_tap_past_the_padding(void **state)
 {
     struct trial *t = *state;
-    while (next_precision(t, MODEL_DTYPES))
-        for (kiln_layout layout = KILN_NHWC; layout <= KILN_NCHW; layout++) {
+    while (next_precision(t, MODEL_DTYPES | BYTE_DTYPES))
+        for (kiln_layout layout = KILN_NHWC; layout <= (is_byte(t->dtype) ? KILN_NHWC : KILN_NCHW); layout++) {
             kiln_pool_desc d = kiln_pool_defaults();
             d.kind = KILN_AVERAGE_POOL;
             d.layout = layout;
             d.batch = 2;
-            d.channels = 8;
+            d.channels = 16;
             d.count_padding = d.ceil_mode = true;
             d.window = (kiln_window){3, {3, 4, 5}, {2, 3, 3}, {2, 2, 4}, {1, 1, 2}, {0, 1, 1}, {0, 1, 0}};
             check(t, d);

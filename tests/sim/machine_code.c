@@ -212,15 +212,15 @@ TEST(the_clock_refuses_an_instruction_that_it_does_not_know_by_name)
 
 TEST(the_clock_refuses_to_branch_on_what_it_can_time_but_not_compute)
 {
-    static const char pack[] = "ld.global.u32 %r0, [%in]; cvt.pack.sat.s8.s32.b32 %r1, %r0, %t, 0;";
+    static const char move[] = "ld.global.u32 %r0, [%in]; movmatrix.sync.aligned.m8n8.trans.b16 %r1, %r0;";
     char body[256];
-    snprintf(body, sizeof body, "%s st.global.b32 [%%my_out], %%r1;", pack);
+    snprintf(body, sizeof body, "%s st.global.b32 [%%my_out], %%r1;", move);
     CUfunction function = timed_kernel(body);
     OK(attempt_timed((struct timed){function, .in = upload_word(1), .out = zeros(128)}));
 
-    snprintf(body, sizeof body, "%s setp.eq.u32 %%p0, %%r1, 5; @%%p0 st.global.b32 [%%my_out], %%t;", pack);
+    snprintf(body, sizeof body, "%s setp.eq.u32 %%p0, %%r1, 5; @%%p0 st.global.b32 [%%my_out], %%t;", move);
     function = timed_kernel(body);
-    REFUSED(attempt_timed((struct timed){function, .in = upload_word(1), .out = zeros(128)}), NOT_SUPPORTED, "I2IP");
+    REFUSED(attempt_timed((struct timed){function, .in = upload_word(1), .out = zeros(128)}), NOT_SUPPORTED, "MOVM");
 }
 
 TEST(the_clock_reports_an_address_outside_its_allocation)

@@ -18,7 +18,7 @@ local function convolve(kernel, args, at, row, column)
   local top, left = row * values.STRIDE - args.pad, column * values.STRIDE - args.pad
   local row_taps = (args.filter + 1) & -2
   flow.do_range(0, args.filter, 1, function(down)
-    flow.do_range(0, args.filter, 1, function(across)
+    flow.do_range(0, row_taps, 1, function(across) -- with the padding tap, as the tiled kernels have it
       local inputs = values.pixel(args, at.image, s32(top + down), s32(left + across))
       local tap = u64(at.channel * args.filter + down) * row_taps + u64(across)
       values.quantize(kernel, args, inputs)
