@@ -148,7 +148,7 @@ static void check(kiln_context *remembering, kiln_context *forgetting, union des
     REQUIRE(afresh.status == KILN_OK && afresh.steps == outcome.steps && afresh.scratch_bytes == outcome.scratch_bytes);
 
     kiln_operand *y = field_at(&desc, kiln_output_spec(kiln_find_operation(desc.head.op))->offset);
-    y->bytes = 1;
+    y->bytes = kiln_dtype_size(y->dtype) > 1; /* less than one element */
     REQUIRE(!chosen || !y->data || prepare(forgetting, &desc).status == KILN_BUFFER_TOO_SMALL);
 }
 
