@@ -95,8 +95,14 @@ static union descriptor start(const kiln_operation *operation, uint64_t choice)
                                  : role == KILN_ROLE_CONVERTED ? KILN_F16
                                  : role == KILN_ROLE_MASK      ? KILN_BOOL
                                  : role == KILN_ROLE_F32       ? KILN_F32
+                                 : role == KILN_ROLE_ANY_BYTE  ? KILN_I8
                                  : role == KILN_ROLE_BYTES     ? KILN_U8
                                                                : KILN_I32;
+        const kiln_precision *precision = kiln_first_precision(rest);
+        const bool keeps_sums = precision->dtypes[KILN_ROLE_BIAS] == KILN_F32 &&
+                                precision->dtypes[KILN_ROLE_OUTPUT] == KILN_I32; /* which allows nothing after them */
+        if (keeps_sums && operation->tensors[i].is_optional)
+            continue;
         if (!operation->tensors[i].may_be_unused || strcmp(operation->tensors[i].name, "w") == 0)
             *(kiln_operand *)field_at(&desc, operation->tensors[i].offset) =
                 (kiln_operand){(void *)((uintptr_t)(i + 1) << 58), (size_t)1 << 57, dtype, 0};
