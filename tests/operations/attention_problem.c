@@ -100,10 +100,8 @@ void add_lowest_f16_mask(struct trial *t, struct attention *p)
     add_mask(t, p);
     for (int64_t i = 0; i < p->mask->count; i++) {
         const int64_t row = i / p->mask->columns, key = i % p->mask->columns;
-        if (row % 3 == 0 && key % 7 != 0)
-            set_value(p->mask, i, LOWEST_F16);
-        else if (row % 3 == 0)
-            set_value(p->mask, i, -INFINITY);
+        if (row % 3 == 0)
+            set_value(p->mask, i, key % 7 ? LOWEST_F16 : -INFINITY);
         else if (row % 3 == 1 && key < p->desc.keys - 3)
             set_value(p->mask, i, LOWEST_F16);
     }

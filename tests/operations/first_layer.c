@@ -34,7 +34,7 @@ static double factor_of(const struct first_layer *p, double x)
     if (!is_byte(p->dtype))
         return round_to(p->dtype, x);
     const double lowest = lowest_byte(p->dtype) - scaling.zero;
-    return fmin(fmax(nearbyint((float)x / (float)scaling.scale), lowest), lowest + UINT8_MAX);
+    return fmin(fmax(nearbyintf((float)x / (float)scaling.scale), lowest), lowest + UINT8_MAX);
 }
 
 static struct bounded convolution_at(const struct first_layer *p, int64_t image, int64_t row, int64_t column,
