@@ -22,7 +22,8 @@ FUZZ_MODEL_OBJECTS := $(call fuzz_objects_of,$(filter-out gen/main.c,$(wildcard 
     gen/tensor/*.c tests/fuzz/model*.c)
 $(FUZZ_MODEL_OBJECTS): OBJECT_FLAGS = $(GEN_CPPFLAGS) $(ONNX_CPPFLAGS)
 $(FUZZ_MODEL_OBJECTS): $(ONNX_CODE).c
-$(FUZZ_DIR)/model: $(FUZZ_MODEL_OBJECTS) $(BUILD)/obj/onnx.pb-c.o $(BUILD)/obj/gen/embedded.o $(OFFLINE_OBJECTS) $(LIBKILN)
+$(FUZZ_DIR)/model: $(FUZZ_MODEL_OBJECTS) $(BUILD)/obj/onnx.pb-c.o $(BUILD)/obj/gen/embedded.o \
+    $(call objects_of,$(wildcard gen/offline/*.c)) $(LIBKILN)
 tidy/tests/fuzz/model_mutator.c: $(ONNX_CODE).c
 FUZZ_LIBS_model = $(shell pkg-config --libs lua5.4 libxxhash libprotobuf-c) -ldl
 $(FUZZERS:%=$(FUZZ_DIR)/%): $(FUZZ_DIR)/%: $(FUZZ_DIR)/obj/tests/fuzz/%.o
