@@ -24,12 +24,9 @@ local PREFETCHES_FURTHER = { norm = true, attention = true }
 ---@return PlanOperand? weights if the step is a layer whose kernels prefetch, and whose own weights are worth it
 ---@return integer? rows
 local function weights_of(step)
-  local fields = {}
-  for _, field in ipairs(step.fields) do
-    fields[field.member:match("[^.]*$")] = field.value -- an expression's descriptor holds the layer's as a member
-  end
-  local w, rows = fields.w, fields.out_channels or fields.out_features
-  local is_depthwise = fields.groups and fields.groups == fields.in_channels
+  local w, groups = plans.field(step, "w") --[[@as PlanOperand]], plans.field(step, "groups")
+  local rows = plans.field(step, "out_channels") or plans.field(step, "out_features") --[[@as integer?]]
+  local is_depthwise = groups and groups == plans.field(step, "in_channels")
   if rows and not is_depthwise and plans.is_operand(w) and w.buffer.kind == "weight" then
     return w, rows
   end

@@ -1,5 +1,6 @@
 -- Says, for a model that has anything quantised, how each of its products runs.
 local lists = require("lists")
+local plans = require("model.plan")
 local quantization = require("model.quantization")
 local words = require("words")
 
@@ -18,26 +19,17 @@ local IS_FLOAT = {
 local ON_TENSOR_CORES = "on integer tensor cores"
 
 ---@param step PlanStep
----@param member string
----@return any
-local function field_of(step, member)
-  return (lists.filter(step.fields, function(field)
-    return field.member == member
-  end)[1] or {}).value
-end
-
----@param step PlanStep
 ---@param origin Origin
 ---@return string? verdict
 ---@return boolean? is_about_quantization
 local function verdict_on(step, origin)
   if quantization.IS_INTEGER_LAYER[step.operation] then
-    local groups = field_of(step, "groups")
-    local is_depthwise = groups and groups == field_of(step, "in_channels")
+    local groups = plans.field(step, "groups")
+    local is_depthwise = groups and groups == plans.field(step, "in_channels")
     return is_depthwise and "in integers, without tensor cores, since it is depthwise" or ON_TENSOR_CORES, true
   elseif step.operation == "packed_linear" then
-    return ("with %d-bit weights, multiplied in 16-bit floats"):format(field_of(step, "w.bits")), true
-  elseif step.operation == "first_layer" and field_of(step, "w").dtype == "i8" then
+    return ("with %d-bit weights, multiplied in 16-bit floats"):format(plans.field(step, "w.bits")), true
+  elseif step.operation == "first_layer" and plans.field(step, "w").dtype == "i8" then
     return "in integers, on f16 tensor cores, which hold them exactly", true
   elseif IS_FLOAT[step.operation] then
     return "in floats, since " .. (origin.why_float or "neither factor is quantised"), origin.why_float ~= nil

@@ -7,6 +7,7 @@
 local View = require("model.lower.view")
 local elementwise = require("model.lower.elementwise")
 local move = require("model.lower.move")
+local quantization = require("model.quantization")
 local shapes = require("model.shapes")
 
 local fn = require("model.lower.expression").call
@@ -27,7 +28,7 @@ end
 ---@param dtype string
 ---@return boolean # it is a convolution whose pixels are smaller than a vector, and whose filters can take zeros
 local function is_narrow(lowering, node, dtype)
-  local is_convolution = node.op == "conv" or node.op == "qconv" and not node.inputs[6]
+  local is_convolution = node.op == "conv" or node.op == "qconv" and not node.inputs[quantization.W_ZERO]
   local w = lowering.optimises and is_convolution and node.attrs.groups == 1 and node.inputs[2].constant
   return w and w.shape[2] < vector_length(dtype) or false
 end

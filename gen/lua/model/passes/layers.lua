@@ -1,4 +1,5 @@
 -- What the passes need to know of the nodes that have weights. The weights are input 2, and the bias is input 3.
+local shapes = require("model.shapes")
 local terms = require("model.passes.terms")
 
 local layers = {}
@@ -50,6 +51,15 @@ end
 function layers.has_constant_weights(layer)
   local weights, bias = layer.inputs[2], layer.inputs[3]
   return (not weights or weights.constant ~= nil) and (not bias or bias.constant ~= nil)
+end
+
+---@param conv GraphNode
+---@return boolean # it has one group and one tap, with no stride and no padding
+function layers.is_pointwise(conv)
+  local attrs = conv.attrs
+  local pads = shapes.joined(attrs.pad_before, attrs.pad_after)
+  return attrs.groups == 1 and shapes.count(conv.inputs[2].shape, 2) == 1 and shapes.count(attrs.stride) == 1
+    and shapes.equal(pads, shapes.filled(#pads, 0))
 end
 
 return layers

@@ -1,19 +1,10 @@
 -- Joins a depthwise convolution and the pointwise one after it. The runtime fuses them where that is faster.
-local shapes = require("model.shapes")
-
----@param list integer[]
----@param entry integer
----@return boolean
-local function all_are(list, entry)
-  return shapes.equal(list, shapes.filled(#list, entry))
-end
+local layers = require("model.passes.layers")
 
 ---@type RewriteRule
 local function depthwise_then_pointwise(edit, _, node)
   local attrs, w, depthwise = node.attrs, node.inputs[2], edit:private_producer(node.inputs[1])
-  local is_pointwise = attrs.groups == 1 and shapes.count(w.shape, 2) == 1 and all_are(attrs.stride, 1)
-    and all_are(attrs.pad_before, 0) and all_are(attrs.pad_after, 0)
-  if not is_pointwise or not depthwise or depthwise.op ~= "conv" or depthwise.inputs[4] then
+  if not layers.is_pointwise(node) or not depthwise or depthwise.op ~= "conv" or depthwise.inputs[4] then
     return nil
   end
   local first, x, depthwise_w, depthwise_bias = depthwise.attrs, table.unpack(depthwise.inputs)

@@ -2,7 +2,6 @@
 -- its projection shortcut. The wide shortcut is then never written or read.
 -- A shortcut with a stride is left, since copying its pixels costs as much as that saves.
 local layers = require("model.passes.layers")
-local shapes = require("model.shapes")
 
 local CHANNEL_MULTIPLE = 8 -- so that each input's part of a pixel is whole vectors
 
@@ -12,11 +11,9 @@ local function is_projection(layer)
   if not (layer and layer.op == "conv" and layers.has_constant_weights(layer)) then
     return false
   end
-  local attrs, w = layer.attrs, layer.inputs[2]
-  local is_unpadded = math.max(0, table.unpack(shapes.joined(attrs.pad_before, attrs.pad_after))) == 0
-  local is_pointwise = shapes.count(w.shape, 2) == 1 and shapes.count(attrs.stride) == 1
+  local w = layer.inputs[2]
   local widens = w.shape[2] % CHANNEL_MULTIPLE == 0 and w.shape[2] <= w.shape[1]
-  return attrs.groups == 1 and is_pointwise and is_unpadded and widens and w.dtype == "f32"
+  return layers.is_pointwise(layer) and widens and w.dtype == "f32"
 end
 
 ---@type RewriteRule
