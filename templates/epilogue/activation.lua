@@ -54,8 +54,9 @@ end
 ---@param kernel Kernel
 ---@param args Args
 ---@param selector Int? for a second activation in one kernel: chooses among all that the operation has
+---@param clamps Clamps? which a later stage applies
 ---@return Stage
-function activations.stage(kernel, args, selector)
+function activations.stage(kernel, args, selector, clamps)
   local offered = #(selector and kernel.all_activations or kernel.activations)
   local function apply(vectors)
     kiln.phase("Activation")
@@ -65,11 +66,13 @@ function activations.stage(kernel, args, selector)
     end
     activate(kernel, args, values, selector, function(activation, apply_to)
       local passes = passes_for(kernel, activation, offered, #values)
-      if passes == 1 then
-        apply_to(values)
-      else
-        in_passes(kernel.precision.sum, values, passes, apply_to)
-      end
+      flow.when(clamps and clamps.takes(activation) and ~clamps.is_last or pred(true), function()
+        if passes == 1 then
+          apply_to(values)
+        else
+          in_passes(kernel.precision.sum, values, passes, apply_to)
+        end
+      end)
     end)
   end
   return { apply = apply }

@@ -6,6 +6,7 @@
 -- residual, which activation, whether y is aligned) it decides once, with one branch around its whole code.
 -- First every stage starts its loads, so that they all wait for memory together. Then the stages are applied in order.
 local activation = require("epilogue.activation")
+local clamps = require("epilogue.clamps")
 local expression = require("epilogue.expression")
 local lists = require("common.lists")
 local output = require("epilogue.output")
@@ -36,11 +37,12 @@ local SPARE_REGISTERS = 64 -- that a thread with 128 sums can still give to load
 ---@return Stage[]
 function epilogue.stages(kernel, args, destination, first)
   local add_before, add_after = residual.stages(kernel, args.output, destination)
+  local packed = not kernel.fused and clamps.of(kernel, args) or nil
   return lists.joined({ first }, {
     add_before,
-    kernel.fused and expression.new(kernel, args, destination) or activation.stage(kernel, args),
+    kernel.fused and expression.new(kernel, args, destination) or activation.stage(kernel, args, nil, packed),
     add_after,
-    output.stage(kernel, destination),
+    output.stage(kernel, destination, nil, packed and packed.round),
   })
 end
 
@@ -48,7 +50,8 @@ end
 ---@param stages Stage[]
 ---@param vectors Vector[] all of one length
 ---@param spare_registers integer? for a kernel that has fewer than usual
-function epilogue.run(stages, vectors, spare_registers)
+---@param while_loading fun()? runs once the first loads have started, and may be what computes the values
+function epilogue.run(stages, vectors, spare_registers, while_loading)
   local loaded_bytes = 0
   for _, stage in ipairs(stages) do
     loaded_bytes = loaded_bytes + (stage.loaded_bytes or 0) * #vectors * #vectors[1].values
@@ -61,6 +64,9 @@ function epilogue.run(stages, vectors, spare_registers)
       if stage.load then
         stage.load(part)
       end
+    end
+    if while_loading and first == 0 then
+      while_loading()
     end
     for _, stage in ipairs(stages) do
       stage.apply(part)

@@ -155,16 +155,19 @@ function output.each_access(destination, tensor, vectors, access)
   end)
 end
 
+---@alias Round fun(vectors: Vector[]): table<Vector, Register[]> gives each vector's words of y
+
 ---@param kernel Kernel
 ---@param destination Destination
 ---@param y Elements? default: the precision's
+---@param round Round? default: y's own packing
 ---@return Stage
-function output.stage(kernel, destination, y)
+function output.stage(kernel, destination, y, round)
   y = y or elements.of(kernel, "output")
   local function apply(vectors)
     kiln.phase("Round and store")
-    local words_of = {}
-    for _, vector in ipairs(vectors) do
+    local words_of = round and round(vectors) or {}
+    for _, vector in ipairs(round and {} or vectors) do
       words_of[vector] = y:pack(vector.values)
     end
     output.each_access(destination, destination.y, vectors, {

@@ -94,18 +94,21 @@ local function x_loader(args, thread, tile, x, first, padding)
     table.insert(pixels, exists:select(s32(pixel), -1))
   end
 
-  local function fetch(stage, k, depth_left)
+  local function fetch(stage, k, depth_left, is_due)
     local from, has_channels = x + (k + own_k) * u64(tile.precision.input.bytes), depth_left:gt(s32(own_k))
     local to, pending = stage + half * tile.half_bytes + own_position * HALF_BYTES, {}
     for index, pixel in ipairs(pixels) do
-      local ahead = (index - 1) * (tile.threads // 2)
-      local is_needed = ahead + tile.threads // 2 > tile.m and s32(needed):gt(ahead) or nil
-      local source, exists = from + u32(pixel) * u64(pixel_bytes), pixel:ge(0, has_channels)
-      pending[index] = copy.start(tile.target, HALF_BYTES, to + ahead * HALF_BYTES, source, exists, is_needed, padding)
+      if not is_due or is_due() then
+        local ahead = (index - 1) * (tile.threads // 2)
+        local is_needed = ahead + tile.threads // 2 > tile.m and s32(needed):gt(ahead) or nil
+        local source, exists = from + u32(pixel) * u64(pixel_bytes), pixel:ge(0, has_channels)
+        local place = to + ahead * HALF_BYTES
+        table.insert(pending, copy.start(tile.target, HALF_BYTES, place, source, exists, is_needed, padding))
+      end
     end
     return copy.all(pending)
   end
-  return { fetch = fetch }
+  return { fetch = fetch, can_spread = true }
 end
 
 ---Two neighbouring threads copy one tap of one filter, and the block copies as many taps at once as it can.
@@ -123,17 +126,19 @@ local function w_loader(args, thread, tile, w, channels)
   local filter = w + sources.clamped(channels, tile:column_in(row, 0)) * args.w_row_bytes + own_tap * u64(tap_bytes)
   local own_offset = tile.w_start + swizzle(thread // 2, thread % 2 * HALF_BYTES, STEP_BYTES)
 
-  local function fetch(stage, k, depth_left)
+  local function fetch(stage, k, depth_left, is_due)
     local from, has_channels, pending = filter + (k + own_k) * u64(element_bytes), depth_left:gt(s32(own_k)), {}
     for tap = 0, TAPS - 1, taps_at_once do
-      local has_tap = tap + taps_at_once > TAPS and own_tap:lt(TAPS - tap) or nil
-      local to = stage + own_offset + tap * tile.n * STEP_BYTES
-      local exists = has_tap and has_tap & has_channels or has_channels
-      table.insert(pending, copy.start(tile.target, HALF_BYTES, to, from + u64(tap_bytes) * tap, exists, has_tap))
+      if not is_due or is_due() then
+        local has_tap = tap + taps_at_once > TAPS and own_tap:lt(TAPS - tap) or nil
+        local to = stage + own_offset + tap * tile.n * STEP_BYTES
+        local exists = has_tap and has_tap & has_channels or has_channels
+        table.insert(pending, copy.start(tile.target, HALF_BYTES, to, from + u64(tap_bytes) * tap, exists, has_tap))
+      end
     end
     return copy.all(pending)
   end
-  return { fetch = fetch }
+  return { fetch = fetch, can_spread = true }
 end
 
 ---A slice of the main loop is one tap.

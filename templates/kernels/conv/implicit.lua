@@ -232,7 +232,8 @@ local PLANES = { width = 16, axes = 2, suffix = "_planes", is_transposed = true 
 ---@param cell Cell
 ---@return Variant[]
 function implicit.channels_last(cell)
-  local variants = tuned(cell, channels_last, ALIGNED, { "128x128", "224x64", "128x64", "64x64", "128x32", "64x16" })
+  local names = { "128x128", "224x64", "128x64", "64x64", "64x64_deep", "128x32", "64x16" }
+  local variants = tuned(cell, channels_last, ALIGNED, names)
   if shapes.has_every_variant(cell) then
     variants = lists.joined(
       variants,

@@ -6,6 +6,7 @@
 -- where results go (results.lua). This file puts them around the main loop (mainloop.lua), and describes the kernel to
 -- the generator as a variant. With few tiles, the runtime splits the depth among several blocks (common/split.lua).
 local Tile = require("kernels.gemm.tile")
+local epilogue = require("epilogue.epilogue")
 local flow = require("common.flow")
 local grid = require("common.grid")
 local integer_results = require("kernels.gemm.integer_results")
@@ -72,12 +73,23 @@ end
 ---@param args Args
 ---@param thread Thread
 ---@param tile Tile
+---@param problem Problem
+---@param address Int in shared memory, for the channels' numbers
+---@return TileEnding
+function core.ending(kernel, args, thread, tile, problem, address)
+  assert(results.channel_count(tile, problem.output) <= tile.threads, "a tile needs a thread for each of its channels")
+  return (tile.precision.is_integer and integer_results or results.ending)(kernel, args, thread, tile, problem, address)
+end
+
+---@param kernel Kernel
+---@param args Args
+---@param thread Thread
+---@param tile Tile
 ---@param can_split boolean
 ---@param problem Problem
 local function compute_tile(kernel, args, thread, tile, can_split, problem)
   local tile_math = problem.math or mainloop.new_math(tile, thread, problem.b)
-  local ending = (tile.precision.is_integer and integer_results or results.ending)(kernel, args, thread, tile, problem)
-  assert(results.channel_count(tile, problem.output) <= tile.threads, "a tile needs a thread for each of its channels")
+  local ending = core.ending(kernel, args, thread, tile, problem, memory.shared())
 
   local function accumulate(first, last)
     mainloop.run({
@@ -89,7 +101,9 @@ local function compute_tile(kernel, args, thread, tile, can_split, problem)
       first = first,
       last = last,
       while_filling = function()
-        ending.prepare(true)
+        ending.prepare(function()
+          results.prefetch_inputs(kernel, args, thread, tile, problem.output)
+        end)
       end,
     })
   end
@@ -99,12 +113,17 @@ local function compute_tile(kernel, args, thread, tile, can_split, problem)
       accumulate(split.range(args, problem.depth))
     end)
     flow.when(args.launch.finishing:ne(0), function() -- the launch that adds up the splits skips the main loop
-      ending.prepare(false)
+      ending.prepare(function() end)
     end)
   else
     accumulate(u32(0), problem.depth)
   end
-  ending.store(tile_math)
+
+  kiln.phase("Share the channels' numbers, where the ring was")
+  ending.share()
+  ptx [[ bar.sync 0; ]]
+  local vectors, row, column = tile_math.results()
+  epilogue.run(ending.stages(row, column), vectors, results.spare_registers(problem.output, vectors))
 end
 
 ---@class GemmVariant

@@ -11,13 +11,20 @@ local DP4A_RATE = 256 -- multiply-adds a cycle
 local INTEGER_EPILOGUE_INSTRUCTIONS_PER_SUM = 10
 local MMA_BITS = 16 * 8 * 256 -- one mma multiplies 16 x 8 pairs of rows, each 256 bits long
 
+---@param tile Tile
+---@return number
+local function epilogue_instructions(tile)
+  local per_sum = tile.precision.is_integer and INTEGER_EPILOGUE_INSTRUCTIONS_PER_SUM or EPILOGUE_INSTRUCTIONS_PER_SUM
+  return per_sum * tile.m * tile.n / tile.threads
+end
+
 ---Any variant of the tiled GEMM.
 ---@param tile Tile
 ---@param instructions_per_chunk integer that its loaders spend on each 16 bytes of a stage
 ---@return Cost
 function cost.tiled(tile, instructions_per_chunk)
   local precision, rates, warps = tile.precision, tile.target.rates, tile.threads // 32
-  local products, sums_per_thread = tile.m * tile.n * tile.k, tile.m * tile.n / tile.threads
+  local products = tile.m * tile.n * tile.k
   local tensor_rate = rates.tensor * 16 // precision.input.bits -- the target's figure is for 16-bit types
   local rate = tile.uses_mma and tensor_rate or rates[precision.sum.name] or DP4A_RATE
   local fragment_bytes = (tile.warp_m + tile.warp_n) * tile.row_bytes -- that each warp reads from a stage
@@ -25,7 +32,6 @@ function cost.tiled(tile, instructions_per_chunk)
   local load_instructions = fragment_bytes / (32 * memory.VECTOR_BYTES) -- each gives every lane 16 bytes
   local copy_instructions = instructions_per_chunk * tile.stage_bytes / memory.VECTOR_BYTES / tile.threads
   local steps_in_flight = math.max(1, tile.stages - 1)
-  local per_sum = precision.is_integer and INTEGER_EPILOGUE_INSTRUCTIONS_PER_SUM or EPILOGUE_INSTRUCTIONS_PER_SUM
   math_instructions = math_instructions + (tile.finds_sums and 4 * load_instructions or 0) -- a dp4a for each word
   return {
     step = math.max(products / rate, (tile.stage_bytes + warps * fragment_bytes) / memory.SHARED_BYTES_PER_CYCLE),
@@ -35,7 +41,7 @@ function cost.tiled(tile, instructions_per_chunk)
     steps_in_flight = steps_in_flight,
     setup_instructions = (tile.stages == 1 and SHALLOW_PROLOGUE_INSTRUCTIONS or PROLOGUE_INSTRUCTIONS)
       + (tile.stages - 1) * copy_instructions
-      + per_sum * sums_per_thread,
+      + epilogue_instructions(tile),
     setup_bytes = tile.m * tile.n * precision.output.bytes,
   }
 end
@@ -52,6 +58,19 @@ end
 ---@return Cost
 function cost.linear(tile, width)
   return cost.tiled(tile, 16 // width * instructions_per_copy(tile, width))
+end
+
+local SHALLOW_INSTRUCTIONS = { tile = 100, copy = 2 }
+
+---A tile of a persistent block that keeps its w. What the block does only once is left out.
+---@param tile Tile
+---@return Cost
+function cost.shallow(tile)
+  local demands = cost.tiled(tile, SHALLOW_INSTRUCTIONS.copy * tile.m / (tile.m + tile.n))
+  demands.step_instructions = demands.step_instructions - LOOP_INSTRUCTIONS
+  demands.step_bytes = tile.m * tile.row_bytes
+  demands.setup_instructions = SHALLOW_INSTRUCTIONS.tile + epilogue_instructions(tile)
+  return demands
 end
 
 ---@param tile Tile

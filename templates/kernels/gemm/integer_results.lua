@@ -6,13 +6,10 @@
 -- Weights are usually symmetric and constant, so the last term is zero and the call brings the sums of w. Otherwise
 -- it needs a tile that finds both sums in its main loop. All of this wraps around, and so is exact if the result fits.
 local channels = require("epilogue.channels")
-local epilogue = require("epilogue.epilogue")
 local flow = require("common.flow")
 local lists = require("common.lists")
-local memory = require("common.memory")
 local quantized = require("common.quantized")
 local requantize = require("epilogue.requantize")
-local results = require("kernels.gemm.results")
 
 ---@param tile Tile
 ---@param problem Problem
@@ -50,20 +47,21 @@ end
 ---@param thread Thread
 ---@param tile Tile
 ---@param problem Problem
+---@param address Int in shared memory, for two tables of the channels' numbers
 ---@return TileEnding
-return function(kernel, args, thread, tile, problem)
+return function(kernel, args, thread, tile, problem, address)
   local tile_output = problem.output
   local folded, w_sum, w_zero = kiln.registers("f32", 2, "folded"), s32.variable(), s32.variable()
+  local reals = channels.table(quantized.in_floats(kernel), address, tile.n)
+  local integers = channels.table(kernel, address + channels.table_bytes(kernel, tile.n), tile.n)
 
-  local function prepare(prefetches)
+  local function prepare(while_loading)
     kiln.phase("Load the scales, the bias and the zero points")
     local channel = tile_output.channel(thread:min(tile.n - 1))
     local fold, scale, shift = requantize.fetch(args, channel)
     w_sum:set(tile.finds_sums and 0 or requantize.w_sum(args, channel + (problem.rows_of_w_before or 0)))
     w_zero:set(tile.finds_sums and requantize.w_zero(args, channel) or 0)
-    if prefetches then
-      results.prefetch_inputs(kernel, args, thread, tile, tile_output)
-    end
+    while_loading()
     fold()
     ptx [[
       mov.f32 ${folded[1]}, $scale;
@@ -71,19 +69,16 @@ return function(kernel, args, thread, tile, problem)
     ]]
   end
 
-  local function store(tile_math)
-    kiln.phase("Share the channels' numbers, where the ring was")
-    local reals = channels.table(quantized.in_floats(kernel), memory.shared(), tile.n)
-    local integers = channels.table(kernel, memory.shared(channels.table_bytes(kernel, tile.n)), tile.n)
+  local function share()
     reals:write(thread, table.unpack(folded))
     integers:write(thread, tostring(w_sum), tostring(w_zero))
-    ptx [[ bar.sync 0; ]]
-
-    local vectors, row, column = tile_math.results()
-    local scale_and_shift = { requantize.TO_FLOATS, reals:stage(column, "column") }
-    local stages = requantize.stages(kernel, args, tile_output.destination(row, column), scale_and_shift)
-    epilogue.run(lists.joined({ zero_point_stage(tile, problem, integers, column) }, stages), vectors)
   end
 
-  return { prepare = prepare, store = store }
+  local function stages(row, column)
+    local scale_and_shift = { requantize.TO_FLOATS, reals:stage(column, "column") }
+    local requantizing = requantize.stages(kernel, args, tile_output.destination(row, column), scale_and_shift)
+    return lists.joined({ zero_point_stage(tile, problem, integers, column) }, requantizing)
+  end
+
+  return { prepare = prepare, share = share, stages = stages }
 end

@@ -2,6 +2,7 @@
 local integer_shapes = require("kernels.gemm.integer_shapes")
 local lists = require("common.lists")
 local plain = require("kernels.gemm.plain")
+local shallow = require("kernels.gemm.shallow")
 
 local SHAPES = { "128x128", "128x64", "64x64", "128x32", "32x64", "32x32" }
 
@@ -11,5 +12,5 @@ return function(cell)
   local tuned = integer_shapes.tuned(cell, SHAPES, function(name, shape, width)
     return plain.variant(cell, name, shape, width)
   end)
-  return lists.joined(tuned, { plain.variant(cell, "general", integer_shapes.GENERAL, 1) })
+  return lists.joined(tuned, shallow.variants(cell), { plain.variant(cell, "general", integer_shapes.GENERAL, 1) })
 end

@@ -6,9 +6,14 @@ local lists = require("common.lists")
 local memory = require("common.memory")
 local swizzle = require("common.swizzle")
 
+---Is asked before each copy of a step, and says whether to start that one. Another call of `fetch` starts the others.
+---@alias IsDue fun(): boolean
+
 ---@class Loader
----@field fetch fun(stage: Int, k: Int, depth_left: Int): FinishCopy starts to copy the step at depth k to the address
----`stage`. depth_left counts from k to the end; it is signed, and zero or less in the steps that drain the pipeline.
+---@field fetch fun(stage: Int, k: Int, depth_left: Int, is_due: IsDue?): FinishCopy starts to copy the step at depth k
+---to the address `stage`. depth_left counts from k to the end; it is signed, and zero or less in the steps that drain
+---the pipeline.
+---@field can_spread boolean? all its copies are asynchronous, and `fetch` heeds `is_due`
 ---@field is_transposed boolean? the stage holds B as [k][n]
 ---@field is_elementwise boolean? single elements pass through registers
 
@@ -50,7 +55,7 @@ function loaders.along_depth(tile, thread, side, source, width)
   local rows = own_rows(tile, side, source, first_row, rows_at_once, own_k)
   local own_offset = swizzle(first_row, piece * width, tile.row_bytes)
 
-  local function fetch(stage, k, depth_left)
+  local function fetch(stage, k, depth_left, is_due)
     local pending, own_depth_left = {}, depth_left - own_k
     for byte = 0, tile.row_bytes - 1, threads_per_row * width do -- pieces of 16 bytes cover the row in one go
       local ahead = byte // element_bytes
@@ -58,14 +63,17 @@ function loaders.along_depth(tile, thread, side, source, width)
       local whole_chunks = byte - byte % CHUNK_BYTES -- only these are swizzled; the rest is added to the offset
       local to = stage + (own_offset ~ whole_chunks)
       for index, row in ipairs(rows) do
-        local offset = start + (index - 1) * rows_at_once * tile.row_bytes + byte % CHUNK_BYTES
-        local from, exists = source.element(row, depth, in_depth)
-        pending[#pending + 1] = copy.start(tile.target, width, to + offset, from, exists, nil, source.padding)
+        if not is_due or is_due() then
+          local offset = start + (index - 1) * rows_at_once * tile.row_bytes + byte % CHUNK_BYTES
+          local from, exists = source.element(row, depth, in_depth)
+          pending[#pending + 1] = copy.start(tile.target, width, to + offset, from, exists, nil, source.padding)
+        end
       end
     end
     return copy.all(pending)
   end
-  return { fetch = fetch, is_elementwise = width == element_bytes and not copy.is_async(tile.target, width) }
+  local is_async = copy.is_async(tile.target, width)
+  return { fetch = fetch, can_spread = is_async, is_elementwise = width == element_bytes and not is_async }
 end
 
 ---Packs narrow elements into words; wider ones are words already.

@@ -52,6 +52,17 @@ local function fence_scheduling(k, multiply)
   end, true)
 end
 
+---@param period integer
+---@param first integer from zero
+---@return IsDue # for that copy, and then for one in every `period`
+local function every(period, first)
+  local number = -1
+  return function()
+    number = number + 1
+    return number % period == first
+  end
+end
+
 ---For a depth of one step at most, where there is nothing to overlap.
 ---@param loop Mainloop
 local function run_one_step(loop)
@@ -82,10 +93,12 @@ local function run_pipeline(loop)
   local read_stage, write_stage = u32.variable(loop.ring), u32.variable(loop.ring)
 
   ---Starts to copy the step at k.
+  ---@param is_due IsDue?
   ---@return FinishCopy
-  local function fetch_step()
+  local function fetch_step(is_due)
     local step_k, depth_left = u32(k), s32(loop.last) - k -- k itself moves on before the copies finish
-    return copy.all({ loop.a.fetch(write_stage, step_k, depth_left), loop.b.fetch(write_stage, step_k, depth_left) })
+    local finish_a = loop.a.fetch(write_stage, step_k, depth_left, is_due)
+    return copy.all({ finish_a, loop.b.fetch(write_stage, step_k, depth_left, is_due) })
   end
 
   local function multiply_all_but_last_slice()
@@ -95,6 +108,32 @@ local function run_pipeline(loop)
       end
       tile_math.multiply(slice)
     end
+  end
+
+  ---A step up to its barrier, which starts all its copies at the top. Past the end of the depth it copies zeros, which
+  ---costs less than a branch among the math.
+  local function copy_and_multiply()
+    tile_math.load(1, read_stage)
+    local finish_copies = fetch_step()
+    k:set(k + tile.k)
+    if loop.a.is_elementwise or loop.b.is_elementwise or not (tile.uses_mma or target.cp_async) then
+      fence_scheduling(k, multiply_all_but_last_slice)
+    else
+      multiply_all_but_last_slice()
+    end
+    finish_copies()
+  end
+
+  ---The same with a share of the copies before each slice. All at once, they would fill the queue of the load and
+  ---store unit, and the math would wait behind them.
+  local function spread_copies_and_multiply()
+    local shares = tile_math.slices - 1
+    for slice = 0, shares - 1 do
+      tile_math.load(slice + 1, read_stage)
+      fetch_step(every(shares, slice))
+      tile_math.multiply(slice)
+    end
+    k:set(k + tile.k)
   end
 
   kiln.phase("Fill all stages but one")
@@ -112,21 +151,14 @@ local function run_pipeline(loop)
   end
 
   kiln.phase("Main loop")
-  local is_elementwise = loop.a.is_elementwise or loop.b.is_elementwise
+  local spreads = tile.uses_mma and loop.a.can_spread and loop.b.can_spread
+  local start_step = spreads and spread_copies_and_multiply or copy_and_multiply
   local last_stage = loop.ring + (tile.stages - 1) * tile.stage_bytes
   local k_end = loop.last + (tile.stages - 1) * tile.k -- the copies run this far ahead of the math
   copy.wait(target, tile.stages - 2)
   tile_math.load(0, read_stage)
   flow.do_while(function()
-    tile_math.load(1, read_stage)
-    local finish_copies = fetch_step() -- past the end it copies zeros, which costs less than a branch among the math
-    k:set(k + tile.k)
-    if is_elementwise or not (tile.uses_mma or target.cp_async) then
-      fence_scheduling(k, multiply_all_but_last_slice)
-    else
-      multiply_all_but_last_slice()
-    end
-    finish_copies()
+    start_step()
     copy.commit(target)
     copy.wait(target, tile.stages - 2)
     write_stage:set(read_stage)

@@ -69,6 +69,21 @@ end
 ---@field batch Int
 ---@field output TileOutput
 
+---@param kernel Kernel
+---@param args Args
+---@param first_row Int
+---@param first_column Int
+---@param batch Int
+---@return PlainTile
+function plain.tile_at(kernel, args, first_row, first_column, batch)
+  local rows, columns = { first = first_row, count = args.m }, { first = first_column, count = args.n }
+  local tile_output = results.row_major(kernel, plain.output_of(args, batch), function(row)
+    return results.within(rows, row)
+  end, columns, 0)
+  tile_output.gain = args.alpha
+  return { rows = rows, columns = columns, batch = batch, output = tile_output }
+end
+
 ---Finds a tile in the problem.
 ---@param kernel Kernel
 ---@param args Args
@@ -77,12 +92,7 @@ end
 ---@return PlainTile
 function plain.locate(kernel, args, tile, number)
   local across, down, batch = core.tile_position(args, number)
-  local rows, columns = { first = down * tile.m, count = args.m }, { first = across * tile.n, count = args.n }
-  local tile_output = results.row_major(kernel, plain.output_of(args, batch), function(row)
-    return results.within(rows, row)
-  end, columns, 0)
-  tile_output.gain = args.alpha
-  return { rows = rows, columns = columns, batch = batch, output = tile_output }
+  return plain.tile_at(kernel, args, down * tile.m, across * tile.n, batch)
 end
 
 ---@param kernel Kernel

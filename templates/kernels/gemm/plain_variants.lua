@@ -3,11 +3,12 @@ local few_rows = require("kernels.gemm.few_rows")
 local hopper = require("kernels.gemm.hopper")
 local lists = require("common.lists")
 local plain = require("kernels.gemm.plain")
+local shallow = require("kernels.gemm.shallow")
 local shapes = require("kernels.gemm.shapes")
 
 local SHAPES = {
-  "128x256", "128x128", "224x64", "128x96", "128x64", "64x96", "64x64",
-  "128x32", "32x64", "64x32", "32x32", "64x16", "32x16", "64x96_shallow",
+  "128x256", "128x128", "224x64", "128x96", "128x64", "64x96", "64x64", "64x64_deep",
+  "128x32", "32x64", "64x32", "32x32", "64x16", "32x16",
 }
 
 ---@param cell Cell
@@ -22,5 +23,6 @@ return function(cell)
     return plain.variant(cell, "align4", shape, 4, { "pairs" })
   end)
   local general = plain.variant(cell, "general", shapes.GENERAL, cell.precision.input.bytes)
-  return lists.joined(hopper(cell, false), aligned, align4, { few_rows(cell, 1), few_rows(cell, 4), general })
+  local others = { few_rows(cell, 1), few_rows(cell, 4), general }
+  return lists.joined(hopper(cell, false), aligned, shallow.variants(cell), align4, others)
 end

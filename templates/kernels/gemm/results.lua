@@ -3,7 +3,6 @@ local channels = require("epilogue.channels")
 local epilogue = require("epilogue.epilogue")
 local expression = require("epilogue.expression")
 local flow = require("common.flow")
-local memory = require("common.memory")
 local output = require("epilogue.output")
 local residual = require("epilogue.residual")
 local sources = require("kernels.gemm.sources")
@@ -95,12 +94,14 @@ end
 ---@param tile { m: integer, n: integer, threads: integer }
 ---@param tile_output TileOutput
 ---@param folded Register[] two registers, which get the scale and the shift
----@param prefetches boolean? false skips the prefetch
-function results.prepare(kernel, args, thread, tile, tile_output, folded, prefetches)
+---@param while_loading fun()? takes the prefetch's place
+function results.prepare(kernel, args, thread, tile, tile_output, folded, while_loading)
   kiln.phase("Load the bias and batch norm")
   local channel = tile_output.channel(thread:min(results.channel_count(tile, tile_output) - 1))
   local fold, scale, shift = channels.fetch(kernel, args.channel, channel, tile_output.gain)
-  if prefetches ~= false then
+  if while_loading then
+    while_loading()
+  else
     results.prefetch_inputs(kernel, args, thread, tile, tile_output)
   end
   fold()
@@ -108,6 +109,27 @@ function results.prepare(kernel, args, thread, tile, tile_output, folded, prefet
     mov.${kernel.precision.sum} ${folded[1]}, $scale;
     mov.${kernel.precision.sum} ${folded[2]}, $shift;
   ]]
+end
+
+---@param kernel Kernel
+---@param args Args
+---@param tile_output TileOutput
+---@param channel_table ChannelTable
+---@param row Int of a thread's first result, within the tile
+---@param column Int
+---@return Stage[]
+local function stages_of(kernel, args, tile_output, channel_table, row, column)
+  local axis = tile_output.channel_axis
+  local scale_and_shift = channel_table:stage(axis == "row" and row or column, axis)
+  return epilogue.stages(kernel, args, tile_output.destination(row, column), scale_and_shift)
+end
+
+---@param tile_output TileOutput
+---@param vectors Vector[] a thread's sums
+---@return integer? # as epilogue.run takes them
+function results.spare_registers(tile_output, vectors)
+  local has_many_rows = vectors[#vectors].row >= 64 -- whose addresses take registers too
+  return tile_output.spare_registers or has_many_rows and 32 or nil
 end
 
 ---Runs the whole epilogue on a thread's sums.
@@ -119,37 +141,38 @@ end
 ---@param row Int of the first, within the tile
 ---@param column Int
 function results.store(kernel, args, tile_output, channel_table, vectors, row, column)
-  local axis = tile_output.channel_axis
-  local scale_and_shift = channel_table:stage(axis == "row" and row or column, axis)
-  local stages = epilogue.stages(kernel, args, tile_output.destination(row, column), scale_and_shift)
-  local has_many_rows = vectors[#vectors].row >= 64 -- whose addresses take registers too
-  epilogue.run(stages, vectors, tile_output.spare_registers or has_many_rows and 32 or nil)
+  local stages = stages_of(kernel, args, tile_output, channel_table, row, column)
+  epilogue.run(stages, vectors, results.spare_registers(tile_output, vectors))
 end
 
 ---What a tiled GEMM does besides its main loop.
 ---@class TileEnding
----@field prepare fun(prefetches: boolean) what can be done before the sums are ready
----@field store fun(tile_math: TileMath) once they are, and shared memory is free
+---@field prepare fun(while_loading: fun()) loads the channels' numbers, and does other work until they arrive
+---@field share fun() writes the channels' numbers to shared memory
+---@field stages fun(row: Int, column: Int): Stage[] for a thread whose first result lies there. They read those numbers,
+---so a barrier comes between
 
 ---@param kernel Kernel
 ---@param args Args
 ---@param thread Thread
 ---@param tile Tile
 ---@param problem Problem
+---@param address Int in shared memory, for the channels' numbers
 ---@return TileEnding
-function results.ending(kernel, args, thread, tile, problem)
+function results.ending(kernel, args, thread, tile, problem, address)
   local folded = kiln.registers(kernel.precision.sum, 2, "folded") -- the scale and the shift of one channel
-  local function prepare(prefetches)
-    results.prepare(kernel, args, thread, tile, problem.output, folded, prefetches)
-  end
-  local function store(tile_math)
-    kiln.phase("Share the folded channels, where the ring was")
-    local channel_table = channels.table(kernel, memory.shared(), results.channel_count(tile, problem.output))
-    channel_table:write(thread, table.unpack(folded))
-    ptx [[ bar.sync 0; ]]
-    results.store(kernel, args, problem.output, channel_table, tile_math.results())
-  end
-  return { prepare = prepare, store = store }
+  local channel_table = channels.table(kernel, address, results.channel_count(tile, problem.output))
+  return {
+    prepare = function(while_loading)
+      results.prepare(kernel, args, thread, tile, problem.output, folded, while_loading)
+    end,
+    share = function()
+      channel_table:write(thread, table.unpack(folded))
+    end,
+    stages = function(row, column)
+      return stages_of(kernel, args, problem.output, channel_table, row, column)
+    end,
+  }
 end
 
 return results

@@ -6,7 +6,7 @@ local shapes = {}
 
 ---@type table<string, Shape>
 local FOR_MMA = {
-  ["128x256"] = { m = 128, n = 256, warps_m = 2, warps_n = 4 },
+  ["128x256"] = { m = 128, n = 256, warps_m = 2, warps_n = 4, row_bytes = 128 },
   ["128x128"] = { m = 128, n = 128, warps_m = 2, warps_n = 2 },
   ["224x64"] = { m = 224, n = 64, warps_m = 2, warps_n = 2 }, -- 14 x 14 pixels or patches, and their multiples
   ["128x96"] = { m = 128, n = 96, warps_m = 4, warps_n = 1 }, -- many networks' widths are multiples of 96
@@ -14,13 +14,14 @@ local FOR_MMA = {
   ["128x64"] = { m = 128, n = 64, warps_m = 2, warps_n = 2 },
   ["64x128"] = { m = 64, n = 128, warps_m = 2, warps_n = 2 },
   ["64x64"] = { m = 64, n = 64, warps_m = 2, warps_n = 2 },
+  -- Twice the bytes in flight, for a block that has a multiprocessor to itself.
+  ["64x64_deep"] = { m = 64, n = 64, warps_m = 2, warps_n = 2, row_bytes = 128 },
   ["128x32"] = { m = 128, n = 32, warps_m = 4, warps_n = 1 },
   ["32x64"] = { m = 32, n = 64, warps_m = 2, warps_n = 2, row_bytes = 128 },
   ["64x32"] = { m = 64, n = 32, warps_m = 4, warps_n = 1 },
   ["32x32"] = { m = 32, n = 32, warps_m = 2, warps_n = 2, row_bytes = 128 },
   ["32x16"] = { m = 32, n = 16, warps_m = 2, warps_n = 1, row_bytes = 128 },
   ["64x16"] = { m = 64, n = 16, warps_m = 2, warps_n = 1 },
-  ["64x96_shallow"] = { m = 64, n = 96, warps_m = 4, warps_n = 1, is_shallow = true }, -- few input channels
   ["128x32_shallow"] = { m = 128, n = 32, warps_m = 4, warps_n = 1, is_shallow = true }, -- a 3 x 3 first layer
 }
 
@@ -56,9 +57,9 @@ function shapes.named(cell, name)
   local target = cell.target
   if not mma.is_available(cell) then
     return (name ~= "128x128" or cell.precision.input.bits == 32) and FOR_FMA[name] or nil
-  elseif name == "224x64" and not target.cp_async then
+  elseif (name == "224x64" or name == "64x64_deep") and not target.cp_async then
     return nil -- its copies would not fit the registers
-  elseif name == "128x256" and (target.shared_per_sm < 128 * 1024 or target.wgmma) then
+  elseif name == "128x256" and (target.shared_per_sm < 160 * 1024 or target.wgmma) then
     return nil -- it would not fit, or wgmma does its work
   end
   return (BASIC[name] or shapes.has_every_variant(cell) or cell.precision.is_integer) and FOR_MMA[name] or nil
