@@ -803,6 +803,64 @@ static_assert(offsetof(kiln_decode_qkv_args, v_cache) == 336, "layout");
 static_assert(offsetof(kiln_decode_qkv_args, v_row_bytes) == 344, "layout");
 #endif
 
+#ifndef KILN_LOOKUP_ARGS
+#define KILN_LOOKUP_ARGS
+typedef struct kiln_lookup_args {
+    const void *w;
+    uint64_t w_row_bytes;
+    const void *ids;
+    uint64_t ids_row_bytes;
+    uint32_t vocabulary;
+    uint32_t id_bytes;
+} kiln_lookup_args;
+static_assert(offsetof(kiln_lookup_args, w) == 0, "layout");
+static_assert(offsetof(kiln_lookup_args, w_row_bytes) == 8, "layout");
+static_assert(offsetof(kiln_lookup_args, ids) == 16, "layout");
+static_assert(offsetof(kiln_lookup_args, ids_row_bytes) == 24, "layout");
+static_assert(offsetof(kiln_lookup_args, vocabulary) == 32, "layout");
+static_assert(offsetof(kiln_lookup_args, id_bytes) == 36, "layout");
+#endif
+
+#ifndef KILN_EMBED_NORM_ARGS
+#define KILN_EMBED_NORM_ARGS
+typedef struct kiln_embed_norm_args {
+    kiln_launch_args launch;
+    uint64_t rows;
+    uint32_t columns;
+    uint32_t alignment;
+    kiln_divisor tokens;
+    kiln_lookup_args first;
+    kiln_lookup_args second;
+    kiln_lookup_args third;
+    const void *addend;
+    uint64_t addend_row_bytes;
+    const void *gamma;
+    const void *beta;
+    const void *y;
+    uint64_t y_row_bytes;
+    float epsilon;
+    uint32_t centres;
+    kiln_prefetch_args prefetch;
+} kiln_embed_norm_args;
+static_assert(offsetof(kiln_embed_norm_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_embed_norm_args, rows) == 88, "layout");
+static_assert(offsetof(kiln_embed_norm_args, columns) == 96, "layout");
+static_assert(offsetof(kiln_embed_norm_args, alignment) == 100, "layout");
+static_assert(offsetof(kiln_embed_norm_args, tokens) == 104, "layout");
+static_assert(offsetof(kiln_embed_norm_args, first) == 120, "layout");
+static_assert(offsetof(kiln_embed_norm_args, second) == 160, "layout");
+static_assert(offsetof(kiln_embed_norm_args, third) == 200, "layout");
+static_assert(offsetof(kiln_embed_norm_args, addend) == 240, "layout");
+static_assert(offsetof(kiln_embed_norm_args, addend_row_bytes) == 248, "layout");
+static_assert(offsetof(kiln_embed_norm_args, gamma) == 256, "layout");
+static_assert(offsetof(kiln_embed_norm_args, beta) == 264, "layout");
+static_assert(offsetof(kiln_embed_norm_args, y) == 272, "layout");
+static_assert(offsetof(kiln_embed_norm_args, y_row_bytes) == 280, "layout");
+static_assert(offsetof(kiln_embed_norm_args, epsilon) == 288, "layout");
+static_assert(offsetof(kiln_embed_norm_args, centres) == 292, "layout");
+static_assert(offsetof(kiln_embed_norm_args, prefetch) == 296, "layout");
+#endif
+
 #ifndef KILN_EMBEDDING_ARGS
 #define KILN_EMBEDDING_ARGS
 typedef struct kiln_embedding_args {
@@ -1273,6 +1331,36 @@ static_assert(offsetof(kiln_qadd_args, b) == 360, "layout");
 static_assert(offsetof(kiln_qadd_args, sum) == 376, "layout");
 #endif
 
+#ifndef KILN_QMEAN_ARGS
+#define KILN_QMEAN_ARGS
+typedef struct kiln_qmean_args {
+    kiln_launch_args launch;
+    uint32_t batch;
+    uint32_t pixels;
+    uint32_t channels;
+    uint32_t alignment;
+    const void *x;
+    uint64_t x_row_bytes;
+    uint64_t x_image_bytes;
+    const void *y;
+    uint64_t y_row_bytes;
+    kiln_bytes_args from;
+    kiln_bytes_args to;
+} kiln_qmean_args;
+static_assert(offsetof(kiln_qmean_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_qmean_args, batch) == 88, "layout");
+static_assert(offsetof(kiln_qmean_args, pixels) == 92, "layout");
+static_assert(offsetof(kiln_qmean_args, channels) == 96, "layout");
+static_assert(offsetof(kiln_qmean_args, alignment) == 100, "layout");
+static_assert(offsetof(kiln_qmean_args, x) == 104, "layout");
+static_assert(offsetof(kiln_qmean_args, x_row_bytes) == 112, "layout");
+static_assert(offsetof(kiln_qmean_args, x_image_bytes) == 120, "layout");
+static_assert(offsetof(kiln_qmean_args, y) == 128, "layout");
+static_assert(offsetof(kiln_qmean_args, y_row_bytes) == 136, "layout");
+static_assert(offsetof(kiln_qmean_args, from) == 144, "layout");
+static_assert(offsetof(kiln_qmean_args, to) == 160, "layout");
+#endif
+
 #ifndef KILN_QUANTIZE_ARGS
 #define KILN_QUANTIZE_ARGS
 typedef struct kiln_quantize_args {
@@ -1563,6 +1651,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X(cumsum, 0x6e75da35u, 0x256e4d44u, 0xc3854f6fu, 0x8712f5eau, 0xd35ab662u, 0x1e8d8e12u, 0x776bb721u, 0x15ba81c6u, 0xf5e99b08u, 0x02d1f004u, 0x9a77a2a2u, 0x282482e5u, 0xdff76835u, 0xd6de8935u) \
     X(decode_linear, 0x6e75da35u, 0x5990cd89u, 0xaa224548u, 0x71edc550u, 0xe4e08576u, 0x15251f82u, 0x7de383ddu, 0xda7c49e9u) \
     X(decode_qkv, 0x6e75da35u, 0x5990cd89u, 0x7e34dcdbu, 0x02d7790du, 0x7c29a12bu, 0xfc2d046eu, 0xd527ee97u, 0xff9fe77au, 0x223a9322u, 0xee4469efu, 0xb54d8e19u, 0xb4e4dbf4u, 0x947ec7c1u, 0x1fe256a7u, 0xa438b22bu, 0x0473d2a3u, 0x623fb019u, 0xeb9cba8cu, 0x399bf72au) \
+    X(embed_norm, 0x6e75da35u, 0x96b5422eu, 0x0cec865bu, 0x5823ecdbu, 0x8cc09377u, 0x6772e992u, 0x14f3b1c7u, 0xfad0053bu, 0xf114281du, 0xe4cebc0bu, 0x900917adu, 0xb1986f82u, 0x6f7e587au, 0x121106e6u, 0x2f826a1cu, 0x653a4771u, 0xab8346c8u) \
     X(embedding, 0x6e75da35u, 0x39e05c7cu, 0x85eabe3fu, 0x78a40454u) \
     X(fill, 0x6e75da35u, 0x69e60780u, 0xcd8563d1u, 0xf4be0a3bu, 0xb86432c7u, 0xbed1e101u, 0x418f01bdu) \
     X(first_layer, 0x6e75da35u, 0x15d7059fu, 0x9115decdu, 0xff9c73b3u, 0xca118591u, 0x7abc4d90u, 0xf3ffba86u, 0xbab037bcu, 0x39b10191u, 0x9b649bddu, 0xf5a672aau, 0x51f73374u, 0x4e9513d1u, 0x945db132u, 0xf166f686u, 0xcf19ef2eu, 0x8d95ecefu, 0xba9948c7u, 0x72772d3du, 0x2cc72c1bu, 0xea3694b3u, 0x49da08c3u, 0xdbf5d8c9u, 0xb6583e32u, 0x949bbf91u) \
@@ -1577,6 +1666,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X(pool, 0x6e75da35u, 0xcba34e40u, 0xe1aaafb0u, 0x10cbad7eu, 0xf1a01ceeu, 0xa8a3df8du, 0xdce65f2cu, 0xcb1d9184u, 0x5f8e9ea6u) \
     X(preprocess, 0x6e75da35u, 0x008b5f8bu, 0xdaf36391u, 0x8a14b53au, 0x989aff7cu, 0x8ddc8a5cu, 0x3b59288eu, 0x9ed56baeu, 0xc0912c2du, 0x5965f593u, 0x09f02e1cu, 0xfed5a8b0u, 0x9252c52au, 0x641c1f07u, 0xc5510831u, 0x0033277du, 0x44c6d09cu, 0x2f981be9u, 0x0a045186u, 0x1caffda7u, 0xc32194c0u, 0x11da970fu, 0x520f4b73u, 0x6ff56d8fu, 0x2e52c608u, 0x9af9b369u, 0x4753504cu, 0x530e802du, 0x470ce1d3u) \
     X(qadd, 0x6e75da35u, 0x39e05c7cu, 0xd7f64e7eu, 0xafec9776u, 0xddb71712u) \
+    X(qmean, 0x6e75da35u, 0x7c4319d3u, 0xcd17e051u, 0x5880709au, 0x20855f74u, 0xfdd0e0f2u, 0xa54ef467u, 0x63e7bacbu, 0x6ca922b2u, 0xdadbbf14u, 0x8032f2e8u, 0x6923f234u) \
     X(quantize, 0x6e75da35u, 0x39e05c7cu, 0xbea31d31u, 0x5108a73cu, 0x31b803a2u, 0x2b474318u) \
     X(reduce, 0x6e75da35u, 0xf9a2c2b6u, 0x43fbecd4u, 0x343b2280u, 0x109dea4au, 0x2839babbu, 0x711945c3u, 0xfad4ed43u, 0x6bbdde47u, 0x3ada118au, 0x526afd5au, 0x0cc99024u, 0xf0b1758fu, 0x2d070107u, 0x771dca72u, 0x542605edu, 0xe1151166u, 0xd406e96du) \
     X(resize, 0x6e75da35u, 0xbafbc1d5u, 0xb58c55dfu, 0xb4c379c2u, 0x005dca4bu, 0xaa20469cu, 0x3b48e8c8u, 0x410ee935u, 0x31dc5676u, 0x7047ec85u, 0x54d38458u, 0x174bc626u, 0x248db5d7u, 0x73e26f9eu, 0xbdf2977au, 0x6299bba7u, 0x17f11280u, 0xa1c6e654u, 0xe53f79fau, 0xc47be4c0u) \
@@ -1619,6 +1709,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X("decode_qkv.plain.", decode_qkv) \
     X("decode_qkv.int4.", decode_qkv) \
     X("decode_qkv.int8.", decode_qkv) \
+    X("embed_norm..", embed_norm) \
     X("embedding..", embedding) \
     X("fill..", fill) \
     X("first_layer..", first_layer) \
@@ -1652,6 +1743,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X("qlinear..", gemm) \
     X("qmatmul.transposed.", gemm) \
     X("qmatmul.plain.", gemm) \
+    X("qmean..", qmean) \
     X("quantize.static.", quantize) \
     X("quantize.dynamic.", quantize) \
     X("reduce..", reduce) \
@@ -1746,6 +1838,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
 #define KILN_FORM_DECODE_QKV_PLAIN {"decode_qkv", "plain", "", 0xc, 0}
 #define KILN_FORM_DECODE_QKV_INT4 {"decode_qkv", "int4", "", 0xc, 0}
 #define KILN_FORM_DECODE_QKV_INT8 {"decode_qkv", "int8", "", 0xc, 0}
+#define KILN_FORM_EMBED_NORM {"embed_norm", "", "", 0xe, 296}
 #define KILN_FORM_EMBEDDING {"embedding", "", "", 0xe, 0}
 #define KILN_FORM_FILL {"fill", "", "", 0x3e1e, 0}
 #define KILN_FORM_FIRST_LAYER {"first_layer", "", "", 0x10400c, 224}
@@ -1757,7 +1850,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
 #define KILN_FORM_LINEAR {"linear", "", "", 0x1ff, 360}
 #define KILN_FORM_MATMUL_TRANSPOSED {"matmul", "transposed", "", 0xf, 360}
 #define KILN_FORM_MATMUL_PLAIN {"matmul", "plain", "", 0xf, 360}
-#define KILN_FORM_NORM {"norm", "", "", 0x6e, 192}
+#define KILN_FORM_NORM {"norm", "", "", 0x1ee, 192}
 #define KILN_FORM_PACKED_EMBEDDING_INT4 {"packed_embedding", "int4", "", 0xc, 0}
 #define KILN_FORM_PACKED_EMBEDDING_INT8 {"packed_embedding", "int8", "", 0xc, 0}
 #define KILN_FORM_PACKED_LINEAR_INT4 {"packed_linear", "int4", "", 0x18c, 0}
@@ -1779,6 +1872,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
 #define KILN_FORM_QLINEAR {"qlinear", "", "", 0x3ffc000, 360}
 #define KILN_FORM_QMATMUL_TRANSPOSED {"qmatmul", "transposed", "", 0x3ffc000, 360}
 #define KILN_FORM_QMATMUL_PLAIN {"qmatmul", "plain", "", 0x3ffc000, 360}
+#define KILN_FORM_QMEAN {"qmean", "", "", 0x30c000, 0}
 #define KILN_FORM_QUANTIZE_STATIC {"quantize", "static", "", 0xe, 0}
 #define KILN_FORM_QUANTIZE_DYNAMIC {"quantize", "dynamic", "", 0xe, 0}
 #define KILN_FORM_REDUCE {"reduce", "", "", 0x1e, 0}

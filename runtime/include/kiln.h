@@ -248,6 +248,8 @@ typedef enum kiln_op {
     KILN_OP_DECODE_QKV = 38,
     KILN_OP_FIRST_LAYER = 39,
     KILN_OP_INVERTED_RESIDUAL = 40,
+    KILN_OP_EMBED_NORM = 41,
+    KILN_OP_QMEAN = 42,
     KILN_OP_USER = 0x10000,      /* any of a user's own operations */
     KILN_OP_EXPRESSION = 0x10001 /* any of a manifest's expressions */
 } kiln_op;
@@ -679,7 +681,7 @@ typedef struct kiln_norm_desc {
     kiln_operand residual; /* as x; optional */
     kiln_operand gamma;    /* [columns]; optional; may be F32 beside 16-bit x */
     kiln_operand beta;     /* as gamma; optional */
-    kiln_operand y;        /* as x; may be x or the residual */
+    kiln_operand y;        /* as x; may be x or the residual; or F32 beside 16-bit x, if gamma and beta are */
 } kiln_norm_desc;
 
 static inline kiln_norm_desc kiln_norm_defaults(void)
@@ -690,6 +692,37 @@ static inline kiln_norm_desc kiln_norm_defaults(void)
 }
 
 KILN_API kiln_status kiln_norm(kiln_context *ctx, const kiln_norm_desc *desc);
+
+/* The rows of a table that some ids name. As in kiln_gather, a negative id counts from the end, and one that is still
+ * outside the table gives zeros. */
+typedef struct kiln_lookup {
+    int64_t vocabulary;
+    kiln_operand w;   /* [vocabulary][features] */
+    kiln_operand ids; /* [batch][tokens] of KILN_I32 or KILN_I64 */
+} kiln_lookup;
+
+/* y = normalise(first + second + third + addend) * gamma + beta for each token: the embeddings of BERT and its kin. */
+typedef struct kiln_embed_norm_desc {
+    kiln_head head;
+    kiln_norm_kind kind;
+    int64_t batch, tokens, features; /* `batch` defaults to 1 */
+    double epsilon;
+    kiln_lookup first;
+    kiln_lookup second, third; /* optional */
+    kiln_operand addend;       /* [tokens][features], the same for every sequence, as positions are; optional */
+    kiln_operand gamma, beta;  /* [features]; optional */
+    kiln_operand y;            /* [batch][tokens][features] */
+} kiln_embed_norm_desc;
+
+KILN_API kiln_status kiln_embed_norm(kiln_context *ctx, const kiln_embed_norm_desc *desc);
+
+static inline kiln_embed_norm_desc kiln_embed_norm_defaults(void)
+{
+    KILN_LINKED_DESC(kiln_embed_norm, desc, KILN_OP_EMBED_NORM);
+    desc.batch = 1;
+    desc.epsilon = KILN_DEFAULT_EPSILON;
+    return desc;
+}
 
 typedef enum kiln_group_norm_kind {
     KILN_GROUP_NORM = 0,
@@ -1297,6 +1330,25 @@ static inline kiln_qadd_desc kiln_qadd_defaults(void)
     desc.rows = 1;
     desc.slope = KILN_DEFAULT_SLOPE;
     desc.a_scaling.scale = desc.b_scaling.scale = desc.y_scaling.scale = 1;
+    return desc;
+}
+
+/* y = quantize(the mean of dequantize(x) over each image's pixels): global average pooling, with channels last. */
+typedef struct kiln_qmean_desc {
+    kiln_head head;
+    int64_t batch, pixels, channels; /* `batch` defaults to 1; at most 65,536 pixels */
+    kiln_scaling x_scaling, y_scaling;
+    kiln_operand x; /* [batch][pixels][channels] of I8 or U8 */
+    kiln_operand y; /* [batch][channels] of I8 or U8 */
+} kiln_qmean_desc;
+
+KILN_API kiln_status kiln_qmean(kiln_context *ctx, const kiln_qmean_desc *desc);
+
+static inline kiln_qmean_desc kiln_qmean_defaults(void)
+{
+    KILN_LINKED_DESC(kiln_qmean, desc, KILN_OP_QMEAN);
+    desc.batch = 1;
+    desc.x_scaling.scale = desc.y_scaling.scale = 1;
     return desc;
 }
 

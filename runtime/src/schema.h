@@ -56,6 +56,8 @@
     X(KILN_OP_DECODE_QKV, decode_qkv) \
     X(KILN_OP_FIRST_LAYER, first_layer) \
     X(KILN_OP_INVERTED_RESIDUAL, inverted_residual) \
+    X(KILN_OP_EMBED_NORM, embed_norm) \
+    X(KILN_OP_QMEAN, qmean) \
     /* new operations go above this line */
 // clang-format on
 

@@ -94,7 +94,7 @@ static void dtypes_that_fit_no_precision_are_refused_with_those_that_would(void 
          {{"bias", KILN_F32}, {"residual", KILN_F32}},
          "kiln_conv: y has f16, and must have f32, since residual has f32"},
         {"norm", {{"gamma", KILN_F32}}, "kiln_norm: beta has f16, and must have f32, since gamma has f32"},
-        {"norm", {{"y", KILN_F32}}, "kiln_norm: y has f32, and must have f16"},
+        {"norm", {{"y", KILN_F32}}, "kiln_norm: y has f32, and must have f16, since gamma has f16"},
         {"separable", {{"bias", KILN_F32}}, "kiln_separable: bias has f32, and must have f16"},
         {"matmul", {{"y", KILN_F32}}, "kiln_matmul: y has f32, and must have f16"},
         {"softmax", {{"x", KILN_F64}}, "kiln_softmax: x has f64; this operation takes f32, f16 or bf16"},

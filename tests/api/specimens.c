@@ -12,6 +12,7 @@
 #define UPSAMPLING_LAYER PADDED_3X3 "batch=N window.input=4,4 in_channels=16 out_channels=16 window.stride=2,2 "
 #define ATTENTION "batch=N heads=2 key_heads=2 queries=8 keys=8 head_size=64 scale=0.125 "
 #define PROJECTION "batch=N tokens=2 in_features=64 heads=2 key_heads=1 head_size=32 capacity=2 "
+#define THREE_TABLES "first.vocabulary=8 second.vocabulary=2 third.vocabulary=4"
 
 /* Each gives the attributes that differ from the defaults, with N for the number of items. The tensors follow from the
  * operation's table, but for an optional one that a last word such as -lengths leaves out. */
@@ -82,6 +83,8 @@ static const struct recipe {
     {"decode_qkv", KILN_OP_DECODE_QKV, PROJECTION "-lengths"},
     {"packed_decode_qkv", KILN_OP_DECODE_QKV, PROJECTION "packed.bits=8 -lengths"},
     {"inverted_residual", KILN_OP_INVERTED_RESIDUAL, LAYER PADDED_3X3 "middle_channels=32"},
+    {"embed_norm", KILN_OP_EMBED_NORM, "batch=N tokens=4 features=64 " THREE_TABLES},
+    {"qmean", KILN_OP_QMEAN, "batch=N pixels=9 channels=64"},
 };
 
 static void set_from_text(union descriptor *desc, const kiln_attribute_spec *attribute, char *text, int64_t items)

@@ -16,7 +16,7 @@
 
 #include "trial.h"
 
-enum { MAX_SUITES = 64, MAX_TESTS = 64 };
+enum { MAX_SUITES = 96, MAX_TESTS = 64 };
 enum { MAX_GPU_JOBS = 8 }; /* each process holds a context, which is hundreds of megabytes */
 
 struct job {

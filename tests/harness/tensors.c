@@ -263,3 +263,12 @@ const char *find_fault_in_output(struct trial *t)
     }
     return NULL;
 }
+
+double draw_index(struct trial *t, kiln_dtype dtype, int64_t extent)
+{
+    const double narrow[] = {(double)extent, (double)-extent - 1, INT32_MAX, INT32_MIN};
+    const double wide[] = {0x1p32, -0x1p32, 0x1p32 - 1, -0x1p63};
+    if (draw(t, 0, 7))
+        return (double)draw(t, -extent, extent - 1);
+    return (dtype == KILN_I64 && draw(t, 0, 1) ? wide : narrow)[draw(t, 0, 3)];
+}

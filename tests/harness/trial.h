@@ -165,6 +165,10 @@ struct tensor *input_as(struct trial *t, kiln_dtype dtype, kiln_operand *operand
 /* For an operation that only moves elements: integers over their dtype's range, or floats with special values. */
 struct tensor *input_to_move(struct trial *t, kiln_operand *operand, int64_t rows, int64_t columns);
 
+/* Mostly inside an axis, from either end. The others lie just outside it, or would come inside if they lost their high
+ * bits. */
+double draw_index(struct trial *t, kiln_dtype dtype, int64_t extent);
+
 /* Each returns the packed array of expected values, for the test to fill. The last makes an input an output too.
  * A problem may have several outputs. */
 struct bounded *output(struct trial *t, kiln_operand *operand, int64_t rows, int64_t columns);

@@ -101,6 +101,49 @@ class Passes(ModelTest):
         ]
         self.check(net, outputs, norm=2, group_norm=1, reduce=0, expression=0)
 
+    def test_embeddings_and_their_norm_are_one_step_in_any_order_of_the_additions(self) -> None:
+        ids = np.array([[0, 4, -1], [-5, 2, 3]])
+        net = Builder(ids=ids, types=np.int32(ids % 2), x=random(2, 3, 16))
+
+        def rows(of: str = "ids") -> str:
+            return net.Gather(random(5, 16), of)
+
+        sums = [
+            net.Add(net.Add(rows(), rows("types")), random(1, 3, 16)),
+            net.Add(rows(), net.Add(random(3, 16), net.Add(rows("types"), random(16)))),
+            net.Sum(net.linear("x", 16, 16), rows(), rows("types"), rows()),
+            net.Add(net.Add(rows(), rows()), net.Add(rows(), rows())),  # the fourth is the addend
+            rows(),
+        ]
+        outputs = [net.LayerNormalization(each, random(16), random(16)) for each in sums]
+        self.check(net, outputs, "f32 f16", embed_norm=5, gather=1, norm=0, expression=0)
+
+    def test_embeddings_take_an_id_outside_the_table_as_a_gather_does(self) -> None:
+        net = Builder(ids=np.array([5, -6, 1 << 32, 1]))
+        net.LayerNormalization(net.Add(net.Gather(random(5, 16), "ids"), random(4, 16)), random(16))
+        model = make_model(net.nodes, net.inputs, weights=net.weights)
+        self.assertEqual(self.steps(model)[0]["operation"], "embed_norm")
+        self.assert_matches(
+            model, net.inputs, precisions=["f16"], right=self.run_model(model, net.inputs, "optimise=0")
+        )
+
+    def test_embeddings_stay_apart_if_others_need_them_or_they_are_no_rows_of_a_constant(self) -> None:
+        net = Builder(ids=np.array([[0, 4, 1], [3, 2, 3]]), table=random(5, 16))
+        needed = net.Add(net.Gather(random(5, 16), "ids"), random(3, 16))
+        sums = [
+            needed,
+            net.Gather("table", "ids"),
+            net.Gather(random(16, 5), "ids", axis=1),
+            net.Add(net.Gather(random(5, 16), "ids"), random(2, 1, 16)),
+        ]
+        outputs = [net.LayerNormalization(each, random(size)) for each, size in zip(sums, (16, 16, 3, 16), strict=True)]
+        self.check(net, [needed, *outputs], embed_norm=0, gather=4)
+
+    def test_a_last_norm_writes_the_f32_output_itself(self) -> None:
+        net = Builder(x=random(5, 16))
+        y = net.LayerNormalization(net.linear("x", 16, 24), random(24), random(24))
+        self.check(net, [y], "f16 bf16", norm=1, cast=1)  # which is that of x
+
     def test_an_encoder_layer_with_a_sequence_that_is_all_padding(self) -> None:
         net = Builder(x=random(3, 5, 16), keep=(np.arange(5) < np.array([[5], [2], [0]])).astype(np.int64))
         mask = net.Mul(net.Sub(1.0, net.Cast(net.Unsqueeze("keep", [1, 2]), to=1)), LOWEST)

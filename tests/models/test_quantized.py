@@ -122,6 +122,16 @@ class Quantizing(QuantizedTest):
         operations = {step["operation"] for step in self.steps(graph.model())}
         self.assertLessEqual(operations, {"pool", "upsample", "copy", "permute"})
 
+    def test_global_average_pooling_between_two_scalings_is_one_step_unless_it_has_few_channels(self):
+        for channels, steps in ((40, ["qmean"]), (8, ["expression", "reduce", "expression"])):
+            x, zero = integers(2, channels, 2, 3), np.uint8(101)
+            graph = Builder(x=x)
+            graph.add("GlobalAveragePool", "mean", graph.add("DequantizeLinear", "real", "x", 0.25, np.int8(-7)))
+            graph.add("QuantizeLinear", "y", graph.add("Flatten", "flat", "mean"), 0.25, zero)
+            self.assert_steps(graph, *steps)
+            if steps == ["qmean"]:
+                self.assert_exact(graph, quantize(dequantize(x, 0.25, -7).mean((2, 3)), 0.25, zero))
+
 
 class IntegerLayers(QuantizedTest):
     def test_a_residual_block_is_one_step_for_each_convolution_and_keeps_every_rounding(self):
@@ -316,6 +326,14 @@ class PackedWeights(QuantizedTest):
         ):
             manifest.write_text(f'return {{ models = {{ {{ "model.onnx", {settings} }} }} }}')
             self.assertIn(f" {size} bytes of weights", self.report(manifest))
+
+    def test_a_tied_table_stays_packed_before_a_norm(self):
+        graph = Builder(ids=np.int64([[3, 255, -2]]))
+        graph.add("Gather", "rows", graph.add("Identity", "table", random(256, 64)), "ids")
+        graph.add("LayerNormalization", "normalised", "rows", random(64))
+        graph.add("MatMul", "y", "normalised", graph.add("Transpose", "w", "table"))
+        self.assert_steps(graph, "embed_norm", "linear")
+        self.assert_steps(graph, "expression", "packed_embedding", "norm", "packed_linear", words=("weights=int8",))
 
     def test_settings_that_cannot_be_packed_are_refused(self):
         graph = Builder(x=random(2, 32))

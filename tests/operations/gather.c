@@ -1,16 +1,5 @@
 #include "harness/sweep.h"
 
-/* Mostly inside x, from either end. The others lie just outside it, or would come inside if they lost their high bits.
- */
-static double draw_index(struct trial *t, kiln_dtype dtype, int64_t extent)
-{
-    const double narrow[] = {(double)extent, (double)-extent - 1, INT32_MAX, INT32_MIN};
-    const double wide[] = {0x1p32, -0x1p32, 0x1p32 - 1, -0x1p63};
-    if (draw(t, 0, 7))
-        return (double)draw(t, -extent, extent - 1);
-    return (dtype == KILN_I64 && draw(t, 0, 1) ? wide : narrow)[draw(t, 0, 3)];
-}
-
 /* With an inner extent of 1, an operand's rows run along the middle axis. */
 static struct tensor *input_around_axis(struct trial *t, kiln_operand *operand, const kiln_gather_desc *d,
                                         int64_t middle)

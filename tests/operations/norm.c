@@ -1,7 +1,9 @@
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "harness/sweep.h"
+#include "reference/norms.h"
 
 enum extras { RESIDUAL = 1, BETA = 2, BOTH = RESIDUAL | BETA, NO_GAMMA = 4 };
 
@@ -26,37 +28,19 @@ static struct norm make(struct trial *t, kiln_norm_kind kind, int64_t rows, int6
     return p;
 }
 
-static double summed(const struct norm *p, int64_t index)
-{
-    return p->x->values[index] + (p->residual ? p->residual->values[index] : 0);
-}
-
-static void reference(const struct norm *p, int64_t first, struct bounded *want)
-{
-    const kiln_dtype dtype = p->desc.x.dtype;
-    const int64_t columns = p->desc.columns;
-    double mean = 0, magnitude = 0, variance = 0;
-    for (int64_t i = first; i < first + columns; i++) {
-        mean += p->desc.kind == KILN_LAYER_NORM ? summed(p, i) / (double)columns : 0;
-        magnitude += fabs(summed(p, i)) / (double)columns;
-    }
-    for (int64_t i = first; i < first + columns; i++)
-        variance += (summed(p, i) - mean) * (summed(p, i) - mean) / (double)columns;
-    for (int64_t i = 0; i < columns; i++) {
-        const double gamma = p->gamma ? p->gamma->values[i] : 1;
-        double value = summed(p, first + i), scale = gamma / sqrt(variance + p->desc.epsilon);
-        double error = sum_error(dtype, KILN_MATH_DEFAULT, columns) * (fabs(value) + magnitude) * fabs(scale);
-        struct bounded z = {(value - mean) * scale, error};
-        want[first + i] = stored(dtype, p->beta ? plus(dtype, z, p->beta->values[i]) : z);
-    }
-}
-
 static void check(struct trial *t, struct norm p)
 {
     kiln_norm_desc *d = &p.desc;
     struct bounded *want = p.overwritten ? output_over(t, &d->y, p.overwritten) : output(t, &d->y, d->rows, d->columns);
-    for (int64_t first = 0; first < p.x->count; first += d->columns)
-        reference(&p, first, want);
+    const struct norm_reference norm = {
+        d->kind, d->columns, d->epsilon, p.gamma ? p.gamma->values : NULL, p.beta ? p.beta->values : NULL, d->y.dtype};
+    double *sum = malloc(d->columns * sizeof *sum);
+    for (int64_t first = 0; first < p.x->count; first += d->columns) {
+        for (int64_t i = 0; i < d->columns; i++)
+            sum[i] = p.x->values[first + i] + (p.residual ? p.residual->values[first + i] : 0);
+        normalise_row(&norm, sum, want + first);
+    }
+    free(sum);
     judge(t, &d->head, "norm %d of [%" PRId64 "][%" PRId64 "], epsilon %g", d->kind, d->rows, d->columns, d->epsilon);
 }
 
@@ -64,7 +48,7 @@ static void norms_are_right_from_one_column_to_more_than_registers_hold(void **s
 {
     static const int shapes[][2] = {{300, 1}, {70, 8}, {9, 384}, {3, 1001}, {2, 2049}, {1, 8400}};
     struct trial *t = *state;
-    while (next_precision(t, MODEL_DTYPES | BIAS32))
+    while (next_precision(t, MODEL_DTYPES | BIAS32 | OUT32))
         for (size_t i = 0; i < COUNT(shapes); i++) {
             check(t, make(t, KILN_LAYER_NORM, shapes[i][0], shapes[i][1], BOTH));
             if (i % 2)
@@ -94,7 +78,7 @@ static void norms_are_right_for_random_shapes_pitches_and_alignments(void **stat
 static void norms_cope_with_one_misaligned_operand(void **state)
 {
     struct trial *t = *state;
-    while (next_precision(t, F16 | F32 | F16_BIAS32))
+    while (next_precision(t, F16 | F32 | F16_BIAS32 | F16_OUT32))
         for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
             for (t->odd_one = 0; t->odd_one < 5; t->odd_one++)
                 check(t, make(t, KILN_LAYER_NORM, 3, 64, BOTH));
@@ -182,6 +166,17 @@ static void a_norm_refuses_a_bad_epsilon_and_to_overwrite_gamma(void **state)
                    "kiln_norm: epsilon is -1, and must be finite in f32 and not negative");
 }
 
+static void a_norm_cannot_widen_in_place(void **state)
+{
+    struct trial *t = *state;
+    draw_precision(t, "norm", OUT32);
+    struct norm p = make(t, KILN_RMS_NORM, 1, 8, 0);
+    output(t, &p.desc.y, 1, 8);
+    p.desc.x.data = p.desc.y.data;
+    assert_refused(t->ctx, kiln_norm(t->ctx, &p.desc), KILN_INVALID_ARGUMENT,
+                   "kiln_norm: y overlaps x; they must be apart, or exactly the same");
+}
+
 /* The last column outweighs the others, so that no rounding hides its loss or its repetition. The mean is far from a
  * zero from an idle thread. */
 static void check_sizes(struct trial *t, const int64_t *size)
@@ -206,4 +201,5 @@ SUITE(norm, ON_EVERY_TARGET, TEST(norms_are_right_from_one_column_to_more_than_r
       TEST(f32_gamma_and_beta_keep_all_their_bits_beside_16_bit_data),
       TEST(layer_norm_keeps_the_variance_of_data_far_from_zero), TEST(layer_norm_of_a_row_of_equal_values_is_zero),
       TEST(norms_reach_rows_past_4_gib), TEST(a_nan_spoils_only_its_own_row),
-      TEST(a_norm_refuses_a_bad_epsilon_and_to_overwrite_gamma), TEST(norms_are_right_at_every_edge))
+      TEST(a_norm_refuses_a_bad_epsilon_and_to_overwrite_gamma), TEST(a_norm_cannot_widen_in_place),
+      TEST(norms_are_right_at_every_edge))

@@ -255,6 +255,11 @@ static void bind_sizing_tensors(struct solver *s)
     for (const kiln_tensor_spec *tensor = s->checked.operation->tensors; !tensor->is_written; tensor++)
         if (!tensor->is_optional && has_unknown_size(s, tensor))
             bind_and_solve(s, tensor);
+
+    /* An optional group may have a size of its own, as a further table of embed_norm does. */
+    for (const kiln_tensor_spec *tensor = s->checked.operation->tensors; !tensor->is_written; tensor++)
+        if (tensor->group && has_unknown_size(s, tensor) && is_given(s, tensor))
+            bind_and_solve(s, tensor);
 }
 
 /* An elementwise result has as many axes as the input that has the most, which may be none. */

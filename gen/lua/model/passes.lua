@@ -7,6 +7,7 @@ local passes = {}
 ---@field optimise boolean? false runs only the passes that 16-bit floats and quantised models need
 ---@field precision string? of the floats inside the model; default: f16
 ---@field keep_f32 table<string, boolean>? names of ONNX nodes
+---@field packing WeightPacking? for the weights of linear layers
 ---@field devices OfflineDevice[]? that the model is baked for; without them, no pass counts on a tuned kernel
 ---@field known Catalog? comes with the devices
 
@@ -29,6 +30,7 @@ local ORDER = {
   { name = "pads" },
   { name = "attention" },
   { name = "weights" },
+  { name = "embeddings" },
   { name = "epilogues" },
   { name = "requantization", always = true },
   { name = "first_layers" },

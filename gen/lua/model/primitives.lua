@@ -312,6 +312,12 @@ for _, op in ipairs({ "conv", "linear", "matmul" }) do
   end
 end
 
+---The mean of each channel of each image, from bytes under attrs.x to attrs.dtype under attrs.y.
+function primitives.qmean(check, attrs, x)
+  check(IS_BYTE[x.dtype] and #x.shape >= 3, "it takes images of bytes, not %s of %s", text(x.shape), x.dtype)
+  return output(attrs, shapes.joined(shapes.part(x.shape, 0, 2), shapes.filled(#x.shape - 2, 1)))
+end
+
 ---A linear layer whose weights have attrs.bits, attrs.group_size and attrs.depth. After x, the levels, the bias and the
 ---residual come the scales and the zero points; packed_weights.lua describes them.
 function primitives.packed_linear(check, attrs, x, levels, bias, residual, scales)
@@ -368,6 +374,12 @@ function primitives.norm(check, _, x, gamma, beta, residual)
   check_axis(check, 0, x)
   check_optional(check, "the scale", gamma, { x.shape[#x.shape] })
   return with_epilogue(check, output(x), x.shape[#x.shape], beta, residual)
+end
+
+---The norm of a sum of rows that are looked up. After gamma and beta come the addend, whose shape is the end of y's,
+---and up to two more pairs of a table and its ids.
+function primitives.embed_norm(check, attrs, w, ids, gamma, beta)
+  return primitives.norm(check, attrs, primitives.gather(check, { axis = 0 }, w, ids), gamma, beta)
 end
 
 ---gamma and beta have an element for each channel.

@@ -85,4 +85,14 @@ function rowwise.variants(body)
   end
 end
 
+---Only `vectors` and `general`, for kernels whose rows are too rarely long to earn the other two. These take any row.
+---@param body RowwiseBody
+---@return fun(cell: Cell): Variant[]
+function rowwise.team_variants(body)
+  return function(cell)
+    local _, vectors, _, general = table.unpack(rowwise.variants(body)(cell))
+    return { vectors, general }
+  end
+end
+
 return rowwise

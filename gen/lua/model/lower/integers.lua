@@ -102,6 +102,21 @@ function integers.qmatmul(lowering, node, a, b)
   return call:finish(value, rows, result_dtype(lowering, node))
 end
 
+function integers.qmean(lowering, node, x)
+  local layout = { order = View.channels_last(#x.shape), row_axes = 1 }
+  local call = Call.new(lowering, "qmean", {
+    { "batch", x.shape[1] },
+    { "pixels", shapes.count(x.shape, 2) },
+    { "channels", x.shape[2] },
+  })
+  for _, name in ipairs({ "x", "y" }) do
+    call:set(name .. "_scaling.scale", node.attrs[name].scale)
+    call:set(name .. "_scaling.zero", node.attrs[name].zero)
+  end
+  call:read("x", x, layout, x.dtype)
+  return call:finish(node.outputs[1], layout, node.attrs.dtype)
+end
+
 function integers.dynamic_quantize(lowering, node, x)
   local layout, single = { order = x:order(), row_axes = math.min(#x.shape, 1) }, View.packed_layout({})
   local columns = x.shape[layout.order[#x.shape]] or 1

@@ -2,11 +2,16 @@
 -- elements. Where the two meet with the same scaling they cancel, and elsewhere they have come up to the layers.
 local lists = require("lists")
 local quantization = require("model.quantization")
+local shapes = require("model.shapes")
 local whole_factors = require("model.whole_factors")
 
 local dequantization_of = quantization.dequantization_of
 
 local MOVES = { "reshape", "transpose", "slice", "gather", "concat", "pad", "pool", "resize" }
+
+-- The threads of kiln_qmean lie across the channels, and one block takes all of an image's pixels. Outside these bounds
+-- too few of them would have work, and a reduction of floats is the better way.
+local MIN_MEAN_CHANNELS, MAX_MEAN_PIXELS = 32, 1024
 
 ---@param node GraphNode a quantisation or a dequantisation
 ---@return string
@@ -98,7 +103,22 @@ local function integer_average(edit, _, node)
   end
 end
 
-local rules = { quantize = { round_trip, round_trip_before_relu, quantize_earlier, integer_average } }
+---Global average pooling between any two scalings is one kernel.
+---@type RewriteRule
+local function integer_mean(edit, y, node)
+  local mean = edit:private_producer(node.inputs[1])
+  local before = mean and mean.op == "reduce" and mean.attrs.kind == "mean" and dequantization_of(mean.inputs[1])
+  if not (mean and before) then
+    return nil
+  end
+  local x = before.inputs[1]
+  local is_global = #x.shape >= 3 and shapes.equal(mean.attrs.axes, shapes.axes(2, #x.shape))
+  if is_global and x.shape[2] >= MIN_MEAN_CHANNELS and shapes.count(x.shape, 2) <= MAX_MEAN_PIXELS then
+    return edit:add("qmean", { x }, { x = before.attrs.scaling, y = node.attrs.scaling, dtype = y.dtype })
+  end
+end
+
+local rules = { quantize = { round_trip, round_trip_before_relu, quantize_earlier, integer_average, integer_mean } }
 for _, op in ipairs(MOVES) do
   rules[op] = { dequantize_later }
 end
