@@ -1125,6 +1125,66 @@ static_assert(offsetof(kiln_rowwise_args, centres) == 188, "layout");
 static_assert(offsetof(kiln_rowwise_args, prefetch) == 192, "layout");
 #endif
 
+#ifndef KILN_NORMALISED_ROWS_ARGS
+#define KILN_NORMALISED_ROWS_ARGS
+typedef struct kiln_normalised_rows_args {
+    const void *gamma;
+    const void *beta;
+    const void *normed;
+    uint64_t normed_row_bytes;
+    float epsilon;
+    uint32_t centres;
+} kiln_normalised_rows_args;
+static_assert(offsetof(kiln_normalised_rows_args, gamma) == 0, "layout");
+static_assert(offsetof(kiln_normalised_rows_args, beta) == 8, "layout");
+static_assert(offsetof(kiln_normalised_rows_args, normed) == 16, "layout");
+static_assert(offsetof(kiln_normalised_rows_args, normed_row_bytes) == 24, "layout");
+static_assert(offsetof(kiln_normalised_rows_args, epsilon) == 32, "layout");
+static_assert(offsetof(kiln_normalised_rows_args, centres) == 36, "layout");
+#endif
+
+#ifndef KILN_NORM_LINEAR_ARGS
+#define KILN_NORM_LINEAR_ARGS
+typedef struct kiln_norm_linear_args {
+    kiln_launch_args launch;
+    uint32_t m;
+    uint32_t n;
+    uint32_t k;
+    uint32_t batches;
+    const void *x;
+    const void *w;
+    uint64_t x_row_bytes;
+    uint64_t w_row_bytes;
+    uint64_t x_batch_bytes;
+    uint64_t w_batch_bytes;
+    uint64_t y_batch_bytes;
+    kiln_real alpha;
+    kiln_channel_args channel;
+    kiln_output_args output;
+    kiln_normalised_rows_args norm;
+    uint32_t alignment;
+    kiln_prefetch_args prefetch;
+} kiln_norm_linear_args;
+static_assert(offsetof(kiln_norm_linear_args, launch) == 0, "layout");
+static_assert(offsetof(kiln_norm_linear_args, m) == 88, "layout");
+static_assert(offsetof(kiln_norm_linear_args, n) == 92, "layout");
+static_assert(offsetof(kiln_norm_linear_args, k) == 96, "layout");
+static_assert(offsetof(kiln_norm_linear_args, batches) == 100, "layout");
+static_assert(offsetof(kiln_norm_linear_args, x) == 104, "layout");
+static_assert(offsetof(kiln_norm_linear_args, w) == 112, "layout");
+static_assert(offsetof(kiln_norm_linear_args, x_row_bytes) == 120, "layout");
+static_assert(offsetof(kiln_norm_linear_args, w_row_bytes) == 128, "layout");
+static_assert(offsetof(kiln_norm_linear_args, x_batch_bytes) == 136, "layout");
+static_assert(offsetof(kiln_norm_linear_args, w_batch_bytes) == 144, "layout");
+static_assert(offsetof(kiln_norm_linear_args, y_batch_bytes) == 152, "layout");
+static_assert(offsetof(kiln_norm_linear_args, alpha) == 160, "layout");
+static_assert(offsetof(kiln_norm_linear_args, channel) == 168, "layout");
+static_assert(offsetof(kiln_norm_linear_args, output) == 216, "layout");
+static_assert(offsetof(kiln_norm_linear_args, norm) == 256, "layout");
+static_assert(offsetof(kiln_norm_linear_args, alignment) == 296, "layout");
+static_assert(offsetof(kiln_norm_linear_args, prefetch) == 304, "layout");
+#endif
+
 #ifndef KILN_PACKED_EMBEDDING_ARGS
 #define KILN_PACKED_EMBEDDING_ARGS
 typedef struct kiln_packed_embedding_args {
@@ -1660,6 +1720,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X(heads, 0x6e75da35u, 0x39e05c7cu) \
     X(inverted_residual, 0x6e75da35u, 0x19a72d01u, 0x5a62d099u, 0x7226477du, 0x1a6ad6c7u, 0x8ce20493u, 0xc5b9962au, 0x41cd7f82u, 0xecd3f205u, 0xebfc4c65u, 0x77f630e7u, 0x2912652fu, 0x1fad6dcdu, 0xaad6b8fau, 0x42382aefu, 0x81d107c9u) \
     X(rowwise, 0x6e75da35u, 0x96b5422eu, 0x0cec865bu, 0x5823ecdbu, 0xdbfacf2du, 0x28e642b7u, 0x0e307492u, 0x4259f273u, 0x6b6fd4b2u, 0x00e35afbu, 0xc2463061u, 0x910ad0b3u, 0x1890a3d4u, 0x251166c4u, 0x114bf3fcu, 0x387367d7u) \
+    X(norm_linear, 0x6e75da35u, 0x0ef4e00eu, 0x0f7ca4a7u, 0x97d77ef6u, 0x1ae8a351u, 0xeebc8570u, 0x25b3f1e4u, 0xbeae3782u, 0xa3171c8du, 0xac6448d4u, 0xf8896ae8u, 0xddba222fu, 0x1ff567b7u, 0xff7ad009u, 0xc6519702u, 0xad05a4a4u, 0xa598df0eu, 0xcd3511ccu) \
     X(packed_embedding, 0x6e75da35u, 0xcba34e40u, 0xc29d6b22u, 0xc5ed64efu, 0xb8c29164u, 0x1a2f5a30u, 0xc1e3b71au, 0x7e61a8f3u, 0x89a0ba41u) \
     X(packed_gemm, 0x6e75da35u, 0x0ef4e00eu, 0x0f7ca4a7u, 0x97d77ef6u, 0x1ae8a351u, 0xeebc8570u, 0x25b3f1e4u, 0xbeae3782u, 0xa3171c8du, 0xac6448d4u, 0xf8896ae8u, 0xddba222fu, 0x1ff567b7u, 0xff7ad009u, 0xc6519702u, 0xd6b4769cu) \
     X(permute, 0x6e75da35u, 0x39e05c7cu, 0xb9d8ca9eu, 0x1e6c22c0u, 0x30798e5cu, 0xf564978fu, 0x82d7e717u, 0xa6dd266eu) \
@@ -1722,6 +1783,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X("matmul.transposed.", gemm) \
     X("matmul.plain.", gemm) \
     X("norm..", rowwise) \
+    X("norm_linear..", norm_linear) \
     X("packed_embedding.int4.", packed_embedding) \
     X("packed_embedding.int8.", packed_embedding) \
     X("packed_linear.int4.", packed_gemm) \
@@ -1851,6 +1913,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
 #define KILN_FORM_MATMUL_TRANSPOSED {"matmul", "transposed", "", 0xf, 360}
 #define KILN_FORM_MATMUL_PLAIN {"matmul", "plain", "", 0xf, 360}
 #define KILN_FORM_NORM {"norm", "", "", 0x1ee, 192}
+#define KILN_FORM_NORM_LINEAR {"norm_linear", "", "", 0x4, 304}
 #define KILN_FORM_PACKED_EMBEDDING_INT4 {"packed_embedding", "int4", "", 0xc, 0}
 #define KILN_FORM_PACKED_EMBEDDING_INT8 {"packed_embedding", "int8", "", 0xc, 0}
 #define KILN_FORM_PACKED_LINEAR_INT4 {"packed_linear", "int4", "", 0x18c, 0}

@@ -250,6 +250,7 @@ typedef enum kiln_op {
     KILN_OP_INVERTED_RESIDUAL = 40,
     KILN_OP_EMBED_NORM = 41,
     KILN_OP_QMEAN = 42,
+    KILN_OP_NORM_LINEAR = 43,
     KILN_OP_USER = 0x10000,      /* any of a user's own operations */
     KILN_OP_EXPRESSION = 0x10001 /* any of a manifest's expressions */
 } kiln_op;
@@ -692,6 +693,33 @@ static inline kiln_norm_desc kiln_norm_defaults(void)
 }
 
 KILN_API kiln_status kiln_norm(kiln_context *ctx, const kiln_norm_desc *desc);
+
+/* normed = normalise(x) * gamma + beta, rounded to x's dtype; y = activation(normed * transpose(w) + bias). */
+typedef struct kiln_norm_linear_desc {
+    kiln_head head;
+    kiln_norm_kind kind;
+    int64_t batch, in_features, out_features; /* at most 512 `in_features` */
+    double epsilon;
+    kiln_activation activation;
+    double slope;
+    bool writes_normed;       /* as a model needs that adds it to a later result */
+    kiln_operand x;           /* [batch][in_features] of F16 */
+    kiln_operand gamma, beta; /* [in_features]; optional */
+    kiln_operand w;           /* [out_features][in_features] */
+    kiln_operand bias;        /* [out_features]; optional */
+    kiln_operand normed;      /* as x; only with `writes_normed` */
+    kiln_operand y;           /* [batch][out_features] */
+} kiln_norm_linear_desc;
+
+KILN_API kiln_status kiln_norm_linear(kiln_context *ctx, const kiln_norm_linear_desc *desc);
+
+static inline kiln_norm_linear_desc kiln_norm_linear_defaults(void)
+{
+    KILN_LINKED_DESC(kiln_norm_linear, desc, KILN_OP_NORM_LINEAR);
+    desc.epsilon = KILN_DEFAULT_EPSILON;
+    desc.slope = KILN_DEFAULT_SLOPE;
+    return desc;
+}
 
 /* The rows of a table that some ids name. As in kiln_gather, a negative id counts from the end, and one that is still
  * outside the table gives zeros. */

@@ -58,6 +58,7 @@
     X(KILN_OP_INVERTED_RESIDUAL, inverted_residual) \
     X(KILN_OP_EMBED_NORM, embed_norm) \
     X(KILN_OP_QMEAN, qmean) \
+    X(KILN_OP_NORM_LINEAR, norm_linear) \
     /* new operations go above this line */
 // clang-format on
 

@@ -8,6 +8,7 @@ local emit = require("model.emit")
 local errors = require("errors")
 local files = require("files")
 local import = require("model.import")
+local join_norm_linears = require("model.norm_linears")
 local kept_tensors = require("model.kept_tensors")
 local lists = require("lists")
 local lower = require("model.lower")
@@ -81,6 +82,9 @@ local function plan_of(model, set, known, devices)
   passes.run(graph, options)
   progress.show(model.name .. ": laying out tensors and weights")
   local plan = lower.plan(graph, options)
+  if model.optimise then
+    join_norm_linears(plan, known, devices)
+  end
   memory.place(plan, { keep_all = model.keep_tensors })
   if model.optimise then
     add_prefetches(plan)

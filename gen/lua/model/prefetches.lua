@@ -18,7 +18,7 @@ local MAX_STEPS_AHEAD = 4 -- after more, L2 may have dropped them again
 local MAX_PARTS = 3 -- of one weight; more would not stay in a 2 MB L2 until they are used
 
 -- The operations without weights whose kernels prefetch. They may look past a layer that has all of its weights.
-local PREFETCHES_FURTHER = { norm = true, attention = true }
+local PREFETCHES_FURTHER = { norm = true, embed_norm = true, attention = true }
 
 ---@param step PlanStep
 ---@return PlanOperand? weights if the step is a layer whose kernels prefetch, and whose own weights are worth it

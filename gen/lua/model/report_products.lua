@@ -14,7 +14,7 @@ for op in ([[Conv ConvTranspose Gemm MatMul Einsum Attention LSTM GRU RNN
 end
 local IS_FLOAT = {
   linear = true, conv = true, matmul = true, separable = true, conv_transpose = true, attention = true,
-  first_layer = true, inverted_residual = true,
+  first_layer = true, inverted_residual = true, norm_linear = true,
 }
 local ON_TENSOR_CORES = "on integer tensor cores"
 

@@ -66,6 +66,7 @@ end
 ---@field b Loader
 ---@field output TileOutput
 ---@field math TileMath? for stages with a layout of their own
+---@field while_filling fun()? runs once the first stages are on their way; a barrier follows
 ---@field x_zero Int? the zero point of an integer A
 ---@field rows_of_w_before Int? in the earlier matrices of a batch
 
@@ -103,6 +104,9 @@ local function compute_tile(kernel, args, thread, tile, can_split, problem)
       while_filling = function()
         ending.prepare(function()
           results.prefetch_inputs(kernel, args, thread, tile, problem.output)
+          if problem.while_filling then
+            problem.while_filling()
+          end
         end)
       end,
     })
@@ -135,6 +139,7 @@ end
 ---@field new_tile (fun(cell: Cell): Tile)? in place of those two, for stages with a layout of their own
 ---@field depth string? the parameter that the main loop goes along; default: `k`
 ---@field prefetches boolean? its operation has the group `prefetch`, and it acts on it
+---@field never_splits boolean? the depth
 ---@field extra_shared integer? bytes after the ring
 ---@field requires Requirement[]?
 ---@field grid Axis[]
@@ -151,6 +156,7 @@ function core.variant(cell, spec)
   local its_cell = { precision = precision, target = cell.target }
   local tile = spec.new_tile and spec.new_tile(its_cell) or Tile.new(its_cell, spec.shape, spec.is_async)
   local can_split = tile.m * tile.n <= MAX_SUMS_TO_SPLIT and tile.stages > 1 and not tile.finds_sums
+  can_split = can_split and not spec.never_splits
   local requires = lists.joined(
     spec.requires or {},
     tile.stages == 1 and { { "k", at_most = tile.k } } or {},

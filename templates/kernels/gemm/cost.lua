@@ -60,6 +60,19 @@ function cost.linear(tile, width)
   return cost.tiled(tile, 16 // width * instructions_per_copy(tile, width))
 end
 
+local NORMALISING_INSTRUCTIONS = 100 -- for each 16 bytes of x, over both passes
+
+---@param tile Tile
+---@param width integer bytes in one access
+---@return Cost
+function cost.norm_linear(tile, width)
+  local demands, x_bytes = cost.linear(tile, width), tile.m * tile.row_bytes
+  demands.step_bytes = demands.step_bytes + x_bytes
+  local chunks_per_thread = x_bytes / memory.VECTOR_BYTES / tile.threads
+  demands.step_instructions = demands.step_instructions + NORMALISING_INSTRUCTIONS * chunks_per_thread
+  return demands
+end
+
 local SHALLOW_INSTRUCTIONS = { tile = 100, copy = 2 }
 
 ---A tile of a persistent block that keeps its w. What the block does only once is left out.

@@ -46,8 +46,9 @@ function fma_math.new(tile, thread)
   local b_offset = swizzle(warp_column + lane_column, 0, tile.row_bytes)
   local _, b_start = tile:operand("b")
 
-  local function load(slice, stage)
-    local a_first, b_first = stage + (a_offset ~ (slice * SLICE_BYTES)), stage + (b_offset ~ (slice * SLICE_BYTES))
+  local function load(slice, stage, a_stage)
+    local a_first = (a_stage or stage) + (a_offset ~ (slice * SLICE_BYTES))
+    local b_first = stage + (b_offset ~ (slice * SLICE_BYTES))
     for i, words in ipairs(a[slice % 2]) do
       memory.load_into("shared", input.type.word, words, a_first + a_row(i - 1) * tile.row_bytes)
     end

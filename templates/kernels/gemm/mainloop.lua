@@ -18,7 +18,7 @@ local mainloop = {}
 ---@field slices integer parts of one stage's depth. No slice may share registers with the one before, nor the first
 ---with the last
 ---@field sums Register[]
----@field load fun(slice: integer, stage: Int) from shared memory into registers
+---@field load fun(slice: integer, stage: Int, a_stage: Int?) from shared memory into registers; A may lie elsewhere
 ---@field multiply fun(slice: integer)
 ---@field results fun(): Vector[], Int, Int the finished sums, and the row and column of the first within the tile
 

@@ -88,9 +88,9 @@ function mma_math.new(tile, thread, b_is_transposed)
   local load_a, load_b = mma.loader(thread.lane, shared_a), mma.loader(thread.lane, shared_b)
   local _, b_start = tile:operand("b")
 
-  local function load(slice, stage)
+  local function load(slice, stage, a_stage)
     local first_byte, b_first_row = slice * slice_bytes, b_start // shared_b.row_bytes
-    load_a(a[slice % 2], stage, 0, first_byte)
+    load_a(a[slice % 2], a_stage or stage, 0, first_byte)
     if b_is_transposed then
       load_b(b[slice % 2], stage, b_first_row + first_byte // tile.precision.weight.bytes, 0)
     else

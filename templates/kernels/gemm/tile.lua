@@ -26,6 +26,7 @@ local mma = require("common.mma")
 ---@field threads integer
 ---@field stages integer
 ---@field stage_bytes integer
+---@field b_start integer bytes into a stage
 ---@field shared_bytes integer of all the stages
 ---@field uses_mma boolean whether tensor cores do the math
 ---@field lanes_across integer lanes that share a row of sums
@@ -59,6 +60,7 @@ function Tile.new(cell, shape, is_async)
 
   local resident_blocks = math.max(1, MIN_RESIDENT_THREADS // tile.threads)
   local available = target.shared_per_sm // resident_blocks - target.shared_reserved
+  tile.b_start = tile.m * tile.row_bytes
   tile.stage_bytes = (tile.m + tile.n) * tile.row_bytes
   tile.stages = shape.is_shallow and 1 or is_async and math.min(MAX_STAGES, available // tile.stage_bytes) or 2
   tile.shared_bytes = tile.stages * tile.stage_bytes
@@ -72,7 +74,7 @@ function Tile:operand(side)
   if side == "a" then
     return self.m, 0
   end
-  return self.n, self.m * self.row_bytes
+  return self.n, self.b_start
 end
 
 ---The permutation of B: which column of the tile belongs in a row of its stage.
