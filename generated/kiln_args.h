@@ -923,6 +923,7 @@ typedef struct kiln_first_layer_args {
     uint64_t y_pixel_bytes;
     kiln_bytes_args y_bytes;
     kiln_prefetch_args prefetch;
+    uint32_t x_zero;
 } kiln_first_layer_args;
 static_assert(offsetof(kiln_first_layer_args, launch) == 0, "layout");
 static_assert(offsetof(kiln_first_layer_args, n) == 88, "layout");
@@ -949,6 +950,7 @@ static_assert(offsetof(kiln_first_layer_args, x_row_bytes) == 192, "layout");
 static_assert(offsetof(kiln_first_layer_args, y_pixel_bytes) == 200, "layout");
 static_assert(offsetof(kiln_first_layer_args, y_bytes) == 208, "layout");
 static_assert(offsetof(kiln_first_layer_args, prefetch) == 224, "layout");
+static_assert(offsetof(kiln_first_layer_args, x_zero) == 256, "layout");
 #endif
 
 #ifndef KILN_GATHER_ARGS
@@ -1714,7 +1716,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X(embed_norm, 0x6e75da35u, 0x96b5422eu, 0x0cec865bu, 0x5823ecdbu, 0x8cc09377u, 0x6772e992u, 0x14f3b1c7u, 0xfad0053bu, 0xf114281du, 0xe4cebc0bu, 0x900917adu, 0xb1986f82u, 0x6f7e587au, 0x121106e6u, 0x2f826a1cu, 0x653a4771u, 0xab8346c8u) \
     X(embedding, 0x6e75da35u, 0x39e05c7cu, 0x85eabe3fu, 0x78a40454u) \
     X(fill, 0x6e75da35u, 0x69e60780u, 0xcd8563d1u, 0xf4be0a3bu, 0xb86432c7u, 0xbed1e101u, 0x418f01bdu) \
-    X(first_layer, 0x6e75da35u, 0x15d7059fu, 0x9115decdu, 0xff9c73b3u, 0xca118591u, 0x7abc4d90u, 0xf3ffba86u, 0xbab037bcu, 0x39b10191u, 0x9b649bddu, 0xf5a672aau, 0x51f73374u, 0x4e9513d1u, 0x945db132u, 0xf166f686u, 0xcf19ef2eu, 0x8d95ecefu, 0xba9948c7u, 0x72772d3du, 0x2cc72c1bu, 0xea3694b3u, 0x49da08c3u, 0xdbf5d8c9u, 0xb6583e32u, 0x949bbf91u) \
+    X(first_layer, 0x6e75da35u, 0x15d7059fu, 0x9115decdu, 0xff9c73b3u, 0xca118591u, 0x7abc4d90u, 0xf3ffba86u, 0xbab037bcu, 0x39b10191u, 0x9b649bddu, 0xf5a672aau, 0x51f73374u, 0x4e9513d1u, 0x945db132u, 0xf166f686u, 0xcf19ef2eu, 0x8d95ecefu, 0xba9948c7u, 0x72772d3du, 0x2cc72c1bu, 0xea3694b3u, 0x49da08c3u, 0xdbf5d8c9u, 0xb6583e32u, 0x949bbf91u, 0x3f18218bu) \
     X(gather, 0x6e75da35u, 0x69e60780u, 0xf38fc0f5u, 0x644861c0u, 0xc678c735u, 0xe15b4519u, 0xfe3a0418u, 0x00934a10u, 0xb858bba5u, 0x9f753feau, 0xdc9b9850u, 0x98d224e3u, 0x1711038au) \
     X(group_norm, 0x6e75da35u, 0x050be5d0u, 0x91f37e93u, 0xbb75af1au, 0xce957b33u, 0x550d5083u, 0x54314554u, 0xfefd979au, 0xceb04320u, 0xf8e40efcu, 0x3d87edb2u, 0xae6aec0eu, 0xa6183bacu, 0x4f5c399du, 0x8a398f52u, 0x1f0c5f58u, 0xa17ef3a6u, 0xf1cdea6au, 0x6878995eu, 0xf48457a0u) \
     X(heads, 0x6e75da35u, 0x39e05c7cu) \

@@ -4,7 +4,7 @@ return {
   targets = { "sm_87" },
   operations = {
     { "conv", classes = "pointwise", layouts = "nhwc", precisions = "f16", activations = { "relu6" }, variants = { "64x64", "64x96", "64x96_shallow" } },
-    { "conv", classes = "dense", layouts = "nhwc", precisions = "f16", activations = { "relu6" }, variants = { "128x32_shallow_align2" } },
+    { "conv", classes = "dense", layouts = "nhwc", precisions = "f16", activations = { "relu6" }, variants = { "picture_3x3" } },
     { "linear", precisions = "f16", activations = { "none" }, variants = { "32x64" } },
     { "reduce", precisions = "f16", activations = { "none" }, variants = { "columns" } },
     { "separable", classes = "depthwise", layouts = "nhwc", precisions = "f16", activations = { "relu6" }, variants = { "3x3_stride1", "3x3_stride2" } },

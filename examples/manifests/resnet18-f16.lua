@@ -3,7 +3,7 @@ return {
   name = "default",
   targets = { "sm_87" },
   operations = {
-    { "conv", classes = "dense", layouts = "nhwc", precisions = "f16", activations = { "none", "relu" }, variants = { "128x64", "128x64_align2", "224x64", "64x64", "halo_192x32", "halo_224x32" } },
+    { "conv", classes = "dense", layouts = "nhwc", precisions = "f16", activations = { "none", "relu" }, variants = { "128x64", "224x64", "64x64", "halo_192x32", "halo_224x32", "picture_7x7" } },
     { "linear", precisions = "f16", activations = { "none" }, variants = { "32x64" } },
     { "pool", classes = "max", layouts = "nhwc", precisions = "f16", activations = { "none" }, variants = { "small" } },
     { "reduce", precisions = "f16", activations = { "none" }, variants = { "columns" } },

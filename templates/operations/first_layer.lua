@@ -34,6 +34,7 @@ kiln.operation {
     { "y_pixel_bytes", "u64" },
     { "y_bytes", quantized.params, prefix = "y_" },
     { "prefetch", prefetch.params, prefix = "prefetch_" },
+    { "x_zero", "u32" }, -- as an unsigned byte
   },
   variants = function(cell)
     return lists.joined(tiled.variants(cell), { general })

@@ -74,21 +74,21 @@ static void check_linear_gated(struct trial *t, int64_t batch, int64_t out, enum
     judge(t, &d.head, "linear_gated, parts %d", parts);
 }
 
-static void check_conv_gated(struct trial *t, kiln_layout layout, int64_t out, int64_t groups, kiln_window window,
-                             enum parts parts)
+static void check_conv_gated(struct trial *t, kiln_layout layout, int64_t in, int64_t out, int64_t groups,
+                             kiln_window window, enum parts parts)
 {
     kiln_conv_gated_desc d = kiln_conv_gated_defaults();
     kiln_conv_desc *conv = &d.conv;
     struct layer layer = {0};
     conv->layout = layout;
     conv->batch = 2;
-    conv->in_channels = 8;
+    conv->in_channels = in;
     conv->out_channels = out;
     conv->groups = groups;
     conv->window = window;
     conv->residual_after = parts & RESIDUAL_AFTER;
-    const struct extent extent = input_extent(layout, 2, 8, &window);
-    const int64_t terms = 8 / groups * window_taps(&window);
+    const struct extent extent = input_extent(layout, 2, in, &window);
+    const int64_t terms = in / groups * window_taps(&window);
     const double *x = input(t, &conv->x, extent.rows, extent.columns)->values;
     layer.w = weights(t, &conv->w, 1, out * terms, terms);
     add_channel_terms(t, &layer, parts, &conv->bias, &conv->batch_norm, out);
@@ -146,12 +146,20 @@ static void every_class_and_layout_of_convolution_takes_an_expression(void **sta
             const int64_t out = classes[i].out, groups = classes[i].groups, filter = classes[i].filter;
             for (t->placement = PACKED; t->placement < PLACEMENT_COUNT; t->placement++) {
                 const kiln_window window = square_window(4, t->placement == SCATTERED ? 5 : 8, filter, 1, filter / 2);
-                check_conv_gated(t, layout, out, groups, window, draw_parts(t));
+                check_conv_gated(t, layout, 8, out, groups, window, draw_parts(t));
             }
             for (t->placement = ODD_POINTER; t->placement <= ODD_PITCH; t->placement++)
                 for (t->odd_one = FIRST_INPUT; t->odd_one < FIRST_INPUT + INPUT_COUNT; t->odd_one++)
-                    check_conv_gated(t, layout, out, groups, square_window(4, 4, filter, 1, filter / 2), 0);
+                    check_conv_gated(t, layout, 8, out, groups, square_window(4, 4, filter, 1, filter / 2), 0);
         }
+}
+
+static void the_convolution_of_a_picture_takes_an_expression(void **state)
+{
+    struct trial *t = *state;
+    t->dtype = KILN_F16;
+    for (t->placement = PACKED; t->placement < PLACEMENT_COUNT; t->placement++)
+        check_conv_gated(t, KILN_NHWC, 3, 40, 1, square_window(11, 19, 3, 2, 1), BIAS);
 }
 
 static void y_may_be_an_input_of_the_expression(void **state)
@@ -192,5 +200,6 @@ static void bad_layers_and_inputs_are_refused_by_name(void **state)
 
 SUITE(epilogue, ON_EVERY_TARGET, TEST(swiglu_follows_a_linear_layer_in_whole_ragged_and_split_tiles),
       TEST(a_linear_layers_inputs_lie_at_any_pitch_and_alignment),
-      TEST(every_class_and_layout_of_convolution_takes_an_expression), TEST(y_may_be_an_input_of_the_expression),
+      TEST(every_class_and_layout_of_convolution_takes_an_expression),
+      TEST(the_convolution_of_a_picture_takes_an_expression), TEST(y_may_be_an_input_of_the_expression),
       TEST(bad_layers_and_inputs_are_refused_by_name))

@@ -171,6 +171,39 @@ static void a_3x3_window_stays_within_its_row_and_its_image(void **state)
             check(t, make(t, KILN_NHWC, layers[i], draw_parts(t)));
 }
 
+static void pictures_are_right_under_a_stride_of_2_with_any_padding_pitch_and_alignment(void **state)
+{
+    struct trial *t = *state;
+    for (int round = 0; round < 4 * PLACEMENT_COUNT; round++) {
+        t->placement = (enum placement)(round % PLACEMENT_COUNT);
+        draw_precision(t, "conv", F16 | BF16);
+        const int64_t filter = round / PLACEMENT_COUNT % 2 ? 7 : 3;
+        struct geometry g = {draw(t, 1, 2), 3, 8 * draw(t, 1, 2), 1, square_window(0, 0, filter, 2, 0)};
+        for (int axis = 0; axis < 2; axis++) {
+            g.window.pad_before[axis] = draw(t, 0, filter + 1);
+            g.window.pad_after[axis] = draw(t, 0, filter + 1);
+            g.window.input[axis] = draw(t, filter, 14);
+        }
+        check(t, make(t, KILN_NHWC, g, draw_parts(t) & ~(RESIDUAL | RESIDUAL_AFTER)));
+    }
+}
+
+/* Kernels read whole words of a picture, and so also values that lie just outside a window. */
+static void a_nan_or_an_infinity_in_a_picture_stays_within_its_windows(void **state)
+{
+    struct trial *t = *state;
+    while (next_precision(t, F16 | BF16))
+        for (int64_t filter = 3; filter <= 7; filter += 4)
+            for (int64_t value = 0; value < 6; value++) { /* each channel of an even and of an odd column */
+                const struct geometry g = {1, 3, 8, 1, square_window(16, 12, filter, 2, filter / 2)};
+                struct conv p = make(t, KILN_NHWC, g, BIAS);
+                p.desc.activation = KILN_NO_ACTIVATION;
+                set_value(p.x, (3 * 12 + 6) * 3 + value, NAN);
+                set_value(p.x, (12 * 12 + 6) * 3 + value, INFINITY);
+                check(t, p);
+            }
+}
+
 static void conv_is_right_across_several_tiles_and_repeats_its_bits(void **state)
 {
     const struct geometry layers[] = {
@@ -316,6 +349,15 @@ static void check_depthwise_sizes(struct trial *t, const int64_t *size)
     check_in_kernels_layout(t, (struct geometry){size[BATCH], channels, channels, channels, window});
 }
 
+static void check_picture_sizes(struct trial *t, const int64_t *size)
+{
+    const int64_t filter = limits_of(t->kernel, "filter1").max;
+    const kiln_window window = window_for_output((struct extent){size[HEIGHT], size[WIDTH]},
+                                                 (struct extent){filter, filter}, 2, filter / 2, filter / 2);
+    const struct geometry g = {size[BATCH], 3, size[CHANNELS], 1, window};
+    check(t, make(t, KILN_NHWC, g, draw_parts(t) & ~(RESIDUAL | RESIDUAL_AFTER)));
+}
+
 #define GEMM_SWEEP(class)                                                                        \
     {                                                                                            \
         check_gemm_sizes, {{"pixels m", 8, .banded = true}, {"n", 8}, {"k", 16}, {"groups", 1}}, \
@@ -332,6 +374,10 @@ static void conv_is_right_at_every_edge(void **state)
 {
     SWEEP(*state, "conv", GEMM_SWEEP("dense"), GEMM_SWEEP("grouped"), GEMM_SWEEP("pointwise"), HALO_SWEEP("dense"),
           HALO_SWEEP("grouped"),
+          {check_picture_sizes,
+           {[CHANNELS] = {"n", 8}, [HEIGHT] = {"output1", 2}, [WIDTH] = {"output2", 3}, [BATCH] = {"batch", 1}},
+           .kind = "dense",
+           .variants = "picture"},
           {check_depthwise_sizes,
            {[CHANNELS] = {"out_channels", 8},
             [HEIGHT] = {"output1", 2},
@@ -381,6 +427,8 @@ SUITE(conv, ON_EVERY_TARGET, TEST(pointwise_layers_of_edge_networks_are_right),
       TEST(conv_is_right_for_random_geometries_pitches_and_alignments),
       TEST(depthwise_3x3_and_5x5_are_right_for_random_sizes_and_padding),
       TEST(a_3x3_window_stays_within_its_row_and_its_image),
+      TEST(pictures_are_right_under_a_stride_of_2_with_any_padding_pitch_and_alignment),
+      TEST(a_nan_or_an_infinity_in_a_picture_stays_within_its_windows),
       TEST(conv_is_right_across_several_tiles_and_repeats_its_bits), TEST(conv_fuses_every_activation),
       TEST(conv_copes_with_one_misaligned_operand), TEST(a_nan_reaches_only_the_outputs_whose_window_covers_it),
       TEST(conv_of_an_empty_batch_writes_nothing), TEST(conv_reaches_rows_past_4_gib),

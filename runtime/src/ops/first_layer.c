@@ -85,6 +85,7 @@ static bool lower_first_layer(kiln_call *call, const kiln_problem *problem)
         .x_row_bytes = kiln_tensor_of(problem, &desc->x).row_bytes,
         .y_pixel_bytes = kiln_tensor_of(problem, &desc->y).row_bytes,
         .y_bytes = kiln_bytes_of(1 / desc->y_scaling.scale, desc->y_scaling.zero, desc->y.dtype),
+        .x_zero = (uint32_t)-x_min,
     };
     return kiln_submit_activated(call, problem, &args.launch, sizeof args, desc->activation, desc->slope);
 }

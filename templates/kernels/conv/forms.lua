@@ -4,14 +4,21 @@ local depthwise = require("kernels.depthwise.depthwise")
 local implicit = require("kernels.conv.implicit")
 local lists = require("common.lists")
 local params = require("kernels.conv.params")
+local picture = require("kernels.conv.picture")
 local plain = require("kernels.gemm.plain")
 local plain_variants = require("kernels.gemm.plain_variants")
+
+---@param cell Cell
+---@return Variant[]
+local function dense_channels_last(cell)
+  return lists.joined(picture.variants(cell), implicit.channels_last(cell))
+end
 
 local VARIANTS = {
   pointwise = { nhwc = plain_variants, nchw = implicit.pointwise_channels_first },
   depthwise = { nhwc = depthwise.channels_last, nchw = depthwise.channels_first },
   grouped = { nhwc = implicit.channels_last, nchw = implicit.channels_first },
-  dense = { nhwc = implicit.channels_last, nchw = implicit.channels_first },
+  dense = { nhwc = dense_channels_last, nchw = implicit.channels_first },
 }
 
 ---An operation that runs one class of convolution.

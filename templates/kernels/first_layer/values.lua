@@ -1,7 +1,7 @@
 -- What the first layer's kernels do to single values, before and after the sums.
 --
--- An int8 layer runs in floats too. Its factors are whole numbers that f16 holds, and their sums stay below 2^24, so
--- they are exact in f32.
+-- The general kernel runs an int8 layer in floats too. Its factors are whole numbers that f16 holds, and their sums
+-- stay below 2^24, so they are exact in f32.
 local activations = require("epilogue.activation")
 local elements = require("common.elements")
 local flow = require("common.flow")
@@ -17,33 +17,36 @@ function values.halves(cell)
   return elements.of(cell, cell.precision.is_integer and types.f16 or "input")
 end
 
+---@param address Int of a pixel of x, in its first plane
+---@param plane_bytes Int
+---@param exists Predicate
+---@return Register[] # its three channels, which are zero where it does not exist
+function values.channels_at(address, plane_bytes, exists)
+  local channels = {}
+  for channel = 0, values.CHANNELS - 1 do
+    channels[channel + 1] = memory.load("global", "f32", 1, address + plane_bytes * channel, exists)[1]
+  end
+  return channels
+end
+
 ---Starts to load a pixel of x.
 ---@param args Args
 ---@param image Int
 ---@param row Int signed, like the next
 ---@param column Int
----@param guard Predicate?
 ---@return Register[] # its three channels, which are zero in the padding
-function values.pixel(args, image, row, column, guard)
-  local exists = column:below(args.x_width, row:below(args.x_height, guard))
+function values.pixel(args, image, row, column)
+  local exists = column:below(args.x_width, row:below(args.x_height))
   local plane_bytes = args.x_height * args.x_row_bytes
   local address = args.x + image * values.CHANNELS * plane_bytes + row * args.x_row_bytes + column * s64(4)
-  local channels = {}
-  for channel = 0, values.CHANNELS - 1 do
-    channels[channel + 1] = memory.load("global.nc", "f32", 1, address + plane_bytes * channel, exists)[1]
-  end
-  return channels
+  return values.channels_at(address, plane_bytes, exists)
 end
 
----In an int8 layer, makes each value its integer less the zero point, as QuantizeLinear would round it.
+---Divides values by x's scale, within the range of x's integers.
 ---One correction makes a product with the reciprocal the rounded quotient, without the branches of div.rn.
----@param kernel Kernel
 ---@param args Args
 ---@param inputs Register[] rewritten in place
-function values.quantize(kernel, args, inputs)
-  if not kernel.precision.is_integer then
-    return
-  end
+local function divide_by_scale(args, inputs)
   for _, value in ipairs(inputs) do
     local quotient, rest = kiln.register("f32", "quotient"), kiln.register("f32", "rest")
     ptx [[
@@ -55,22 +58,38 @@ function values.quantize(kernel, args, inputs)
       fma.rn.f32 $value, $rest, ${args.x_reciprocal}, $quotient;
     ]]
   end
-  quantized.round(inputs, "1.0", "0.0")
 end
 
----@param words Register[] of signed bytes
----@return Register[] # words of the same numbers in f16
-function values.widened(words)
-  local halves, origin = kiln.registers("b32", 2 * #words, "halves"), kiln.register("b32", "origin")
-  ptx [[ mov.b32 $origin, 0x64806480; ]]
-  for index, pair in ipairs(halves) do -- the f16 0x6400 + b is 1024 + b, and the XOR adds 128 to each byte
-    local bytes = u32(words[(index + 1) // 2]) ~ 0x80808080
+---In an int8 layer, makes each value its integer less the zero point, as QuantizeLinear would round it.
+---@param kernel Kernel
+---@param args Args
+---@param inputs Register[] rewritten in place
+function values.quantize(kernel, args, inputs)
+  if kernel.precision.is_integer then
+    divide_by_scale(args, inputs)
+    quantized.round(inputs, "1.0", "0.0")
+  end
+end
+
+---Quantises a pixel to unsigned bytes. The fourth byte is the same in every pixel.
+---@param args Args
+---@param inputs Register[] its three channels, which are overwritten
+---@return Register word
+function values.pixel_of_bytes(args, inputs)
+  local word, zero = kiln.register("b32", "pixel"), kiln.register("f32", "zero")
+  ptx [[ cvt.rn.f32.u32 $zero, ${args.x_zero}; ]]
+  divide_by_scale(args, inputs)
+  for _, value in ipairs(inputs) do -- a sum with 1.5 * 2^23 is rounded to a whole number, which its low byte holds
     ptx [[
-      prmt.b32     $pair, $bytes, 0x64, ${index % 2 == 1 and "0x4140" or "0x4342"};
-      sub.rn.f16x2 $pair, $pair, $origin;
+      add.rn.f32 $value, $value, 0f4B400000;
+      add.rn.f32 $value, $value, $zero;
     ]]
   end
-  return halves
+  ptx [[
+    prmt.b32 $word, ${inputs[1]}, ${inputs[2]}, 0x0040;
+    prmt.b32 $word, $word, ${inputs[3]}, 0x7410;
+  ]]
+  return word
 end
 
 ---@param args Args
