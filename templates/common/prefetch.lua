@@ -2,9 +2,7 @@
 -- from the end of a kernel's last loads until the next kernel has started.
 local flow = require("common.flow")
 
-local prefetch = {}
-
-local LINE_BYTES = 128
+local prefetch = { LINE_BYTES = 128 }
 
 prefetch.params = kiln.group("prefetch", {
   { "first", "ptr" },
@@ -26,7 +24,7 @@ function prefetch.from_thread(params, thread, threads)
   local first = from_end:lt(SHARING_BLOCKS):select(from_end * threads + thread, params.lines)
   flow.for_range(first, params.lines, blocks:min(SHARING_BLOCKS) * threads, function(index)
     local row, line = index:divmod(params.row_lines)
-    local address = params.first + row * u64(params.pitch_bytes) + line * u64(LINE_BYTES)
+    local address = params.first + row * u64(params.pitch_bytes) + line * u64(prefetch.LINE_BYTES)
     ptx [[ prefetch.global.L2 [$address]; ]]
   end)
 end

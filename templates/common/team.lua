@@ -65,17 +65,6 @@ function Team.one_thread(thread, block_threads, block)
   return setmetatable(team, Team)
 end
 
----This thread's team, where teams are a few lanes each. Their numbers start anew in each block.
----@param thread Thread
----@param lanes integer a power of two, up to 32
----@param block_threads integer
----@return Team
-function Team.of_lanes(thread, lanes, block_threads)
-  local row, member = thread:divmod(lanes)
-  local team = { thread = thread, block_threads = block_threads, size = u32(lanes), member = member, row = u64(row) }
-  return setmetatable(team, Team)
-end
-
 ---The whole block as one team.
 ---@param thread Thread
 ---@param block_threads integer a power of two

@@ -67,25 +67,38 @@ function requantize.w_sum(args, row)
   return sum
 end
 
----As channels.fetch: starts to load what one channel's sums are scaled and shifted by.
+---As channels.new_fold, for what one channel's sums are scaled and shifted by.
+---@param args Args
+---@return ChannelFold
+function requantize.new_fold(args)
+  local params, scale, w_scale = args.quantization, kiln.register("f32", "scale"), kiln.register("f32", "w_scale")
+  local shift = kiln.register("f32", "shift")
+  local function fetch(channel)
+    ptx [[
+      mov.f32 $scale, ${params.x_scale};
+      mov.f32 $w_scale, 1.0;
+      mov.f32 $shift, 0.0;
+    ]]
+    load_if_present("f32", scale, params.device_x_scale, 0)
+    load_if_present("f32", w_scale, params.w_scale, channel * u64(4))
+    load_if_present("f32", shift, args.channel.bias, channel * u64(4))
+  end
+  local function finish()
+    ptx [[ mul.rn.f32 $scale, $scale, $w_scale; ]]
+  end
+  return { fetch = fetch, finish = finish, scale = scale, shift = shift }
+end
+
+---As channels.fetch.
 ---@param args Args
 ---@param channel Int
 ---@return fun() fold
 ---@return Register scale set by `fold`
 ---@return Register shift
 function requantize.fetch(args, channel)
-  local params, scale, w_scale = args.quantization, kiln.register("f32", "scale"), kiln.register("f32", "w_scale")
-  ptx [[
-    mov.f32 $scale, ${params.x_scale};
-    mov.f32 $w_scale, 1.0;
-  ]]
-  load_if_present("f32", scale, params.device_x_scale, 0)
-  load_if_present("f32", w_scale, params.w_scale, channel * u64(4))
-  local shift = memory.load("global", "f32", 1, args.channel.bias + channel * u64(4), args.channel.bias:ne(0))[1]
-  local function fold()
-    ptx [[ mul.rn.f32 $scale, $scale, $w_scale; ]]
-  end
-  return fold, scale, shift
+  local fold = requantize.new_fold(args)
+  fold.fetch(channel)
+  return fold.finish, fold.scale, fold.shift
 end
 
 ---The stage that turns sums of i32 into f32.

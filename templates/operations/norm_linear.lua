@@ -19,7 +19,7 @@ local sources = require("kernels.gemm.sources")
 
 local PARAMS = kiln.params("norm_linear", lists.joined(plain.MEMBERS, {
   { "norm", NormalisedRows.params, prefix = "norm_" },
-  { "alignment", "u32" }, -- a power of two, up to 16, that divides the start and the length of rows of x, w and normed
+  { "alignment", "u32" }, -- a power of two, up to 16, that divides the start and the length of each row but those of y
   { "prefetch", prefetch.params, prefix = "prefetch_" },
 }))
 
@@ -53,11 +53,11 @@ end
 ---@return TileMath
 local function math_on(tile, thread, rows, b)
   local tile_math = mainloop.new_math(tile, thread, b)
-  local step, next_step = u32.variable(0), u32.variable(rows:step_at(0))
+  local step, next_step = u32.variable(0), u32.variable(rows.address)
   local function load(slice, stage)
     if slice == 0 then
       step:set(next_step)
-      next_step:set(step + tile.m * tile.row_bytes)
+      next_step:set(step + NormalisedRows.step_bytes(tile))
     end
     tile_math.load(slice, stage, step)
   end
@@ -72,6 +72,21 @@ local COPIES_NOTHING = {
   end,
 }
 
+---Starts the rest of the tile's w on its way to L2, in the order of its use. DRAM would otherwise be idle while the
+---block normalises, and then hold up the main loop.
+---@param args Args
+---@param thread Thread
+---@param tile Tile
+---@param columns Span
+local function prefetch_w(args, thread, tile, columns)
+  local column = columns.first + thread
+  local row, has_row = args.w + column * args.w_row_bytes, column:lt(args.n, thread:lt(tile.n))
+  local bytes = tile.precision.weight.bytes
+  for first = prefetch.LINE_BYTES // bytes, NormalisedRows.MAX_DEPTH - 1, prefetch.LINE_BYTES // bytes do
+    ptx [[ @${args.k:gt(first, has_row)} prefetch.global.L2 [${row + first * bytes}]; ]]
+  end
+end
+
 ---@param kernel Kernel
 ---@param args Args
 ---@param thread Thread
@@ -81,18 +96,28 @@ local COPIES_NOTHING = {
 local function problem(kernel, args, thread, tile, width)
   local at = plain.locate(kernel, args, tile)
   local rows = NormalisedRows.new(args, thread, tile, at, width, memory.shared(tile.shared_bytes))
-  rows:fetch()
+  local normalise = rows:fetch()
   local w = sources.row_major(kernel.precision.weight, args.w, args.w_row_bytes, at.columns)
   local b = loaders.along_depth(tile, thread, "b", w, width)
+  local tile_math = math_on(tile, thread, rows, b)
+
+  local function while_filling()
+    copy.wait(tile.target, tile.stages - 1)
+    prefetch_w(args, thread, tile, at.columns) -- only now, so that no warp's first loads wait behind it
+    normalise()
+    for _, sum in ipairs(tile_math.sums) do -- cleared again, so that their registers are free until here
+      ptx [[ mov.f32 $sum, 0.0; ]]
+    end
+  end
   return {
     depth = args.k,
     a = COPIES_NOTHING,
     b = b,
-    math = math_on(tile, thread, rows, b),
+    math = tile_math,
     output = at.output,
-    while_filling = function()
-      copy.wait(tile.target, tile.stages - 1)
-      rows:normalise()
+    while_filling = while_filling,
+    afterwards = function()
+      rows:write_normed()
     end,
   }
 end

@@ -85,6 +85,7 @@ static const struct recipe {
     {"inverted_residual", KILN_OP_INVERTED_RESIDUAL, LAYER PADDED_3X3 "middle_channels=32"},
     {"embed_norm", KILN_OP_EMBED_NORM, "batch=N tokens=4 features=64 " THREE_TABLES},
     {"qmean", KILN_OP_QMEAN, "batch=N pixels=9 channels=64"},
+    {"norm_linear", KILN_OP_NORM_LINEAR, "batch=N in_features=64 out_features=64 writes_normed=1"},
 };
 
 static void set_from_text(union descriptor *desc, const kiln_attribute_spec *attribute, char *text, int64_t items)

@@ -76,6 +76,15 @@ static void mix_in(struct trial *t, const char *text)
         t->random = draw_bits(t) + (uint8_t)*text;
 }
 
+int64_t tiles_for_several_waves(const struct trial *t)
+{
+    enum { MAX_MULTIPROCESSORS = 16, MAX_RESIDENT_BLOCKS = 6 };
+    const int multiprocessors = kiln_get_device(t->ctx)->sm_count;
+    if (multiprocessors > MAX_MULTIPROCESSORS)
+        skip_test();
+    return 2 * MAX_RESIDENT_BLOCKS * multiprocessors + 1;
+}
+
 int64_t draw(struct trial *t, int64_t min, int64_t max)
 {
     return min + (int64_t)(draw_bits(t) % (uint64_t)(max - min + 1));

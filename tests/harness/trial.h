@@ -92,6 +92,10 @@ int close_shared_handle(void **state);
 /* Skips the test, unless the bundle should be complete, if it lacks such a cell. NULL matches anything. */
 void require_cell(const char *operation, const char *precision, const char *activation);
 
+/* So many tiles give each block of any persistent kernel more than two. Skips the test on a large device, where the
+ * reference would take too long. */
+int64_t tiles_for_several_waves(const struct trial *t);
+
 int64_t draw(struct trial *t, int64_t min, int64_t max);
 double draw_uniform(struct trial *t, double min, double max);
 double draw_normal(struct trial *t);

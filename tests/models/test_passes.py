@@ -139,6 +139,21 @@ class Passes(ModelTest):
         outputs = [net.LayerNormalization(each, random(size)) for each, size in zip(sums, (16, 16, 3, 16), strict=True)]
         self.check(net, [needed, *outputs], embed_norm=0, gather=4)
 
+    def test_a_norm_joins_the_layer_after_it_where_their_tiles_fill_the_device(self) -> None:
+        net = Builder(x=random(128, 32))
+
+        def block(x: str, middle: int, adds_normed: bool) -> str:
+            normed = net.LayerNormalization(x, random(32), random(32))
+            y = net.linear(net.Relu(net.linear(normed, 32, middle)), middle, 32)
+            return net.Add(y, normed if adds_normed else x)
+
+        y = block(block(block("x", 1536, True), 1152, False), 64, True)
+        model = make_model(net.nodes, net.inputs, [y], net.weights, opset=17)
+        self.assert_matches(model, net.inputs, precisions=["f16"])
+        for device, joined in (("orin-nano", 2), ("agx-orin", 2), ("a100", 0), ("t4", 0)):
+            found = Counter(step["operation"] for step in self.steps(model, "--sim", device))
+            self.assertEqual((found["norm_linear"], found["norm"]), (joined, 3 - joined), device)
+
     def test_a_last_norm_writes_the_f32_output_itself(self) -> None:
         net = Builder(x=random(5, 16))
         y = net.LayerNormalization(net.linear("x", 16, 24), random(24), random(24))

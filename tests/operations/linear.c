@@ -42,6 +42,23 @@ static void linear_is_right_when_a_block_takes_several_tiles(void **state)
     check(t, make_linear(t, 5, 8, 133 * 256 + 3, EVERY_TENSOR));
 }
 
+/* Seven columns of tiles leave some blocks idle. With more columns than blocks, each tile loads its own w. */
+static void linear_is_right_when_a_block_walks_down_a_column_of_tiles(void **state)
+{
+    static const struct {
+        const char *variant;
+        int64_t m, n, k;
+    } tiles[] = {{"128x64_shallow", 128, 64, 40}, {"64x96_shallow", 64, 96, 24}, {"64x32_shallow", 64, 32, 72}};
+    struct trial *t = *state;
+    const int64_t count = tiles_for_several_waves(t);
+    for (size_t i = 0; i < COUNT(tiles); i++) {
+        t->family = tiles[i].variant;
+        draw_precision(t, "linear", F16 | BF16);
+        check(t, make_linear(t, count / 7 * tiles[i].m + 5, tiles[i].k, 6 * tiles[i].n + 8, BIAS | RESIDUAL));
+        check(t, make_linear(t, tiles[i].m + 1, 8, count * tiles[i].n / 2 + 8, BIAS));
+    }
+}
+
 static void linear_is_right_for_a_few_rows(void **state)
 {
     struct trial *t = *state;
@@ -154,7 +171,7 @@ static void f32_output_holds_sums_that_f16_cannot(void **state)
 }
 
 SUITE(linear, ON_EVERY_TARGET, TEST(linear_is_right_across_whole_and_ragged_tiles),
-      TEST(linear_is_right_when_a_block_takes_several_tiles), TEST(linear_is_right_for_a_few_rows),
+      TEST(linear_is_right_when_a_block_takes_several_tiles), TEST(linear_is_right_when_a_block_walks_down_a_column_of_tiles), TEST(linear_is_right_for_a_few_rows),
       TEST(linear_is_right_for_random_shapes_pitches_and_alignments), TEST(linear_fuses_every_activation),
       TEST(linear_copes_with_one_misaligned_operand), TEST(linear_takes_the_smallest_problems),
       TEST(linear_keeps_a_nan_in_its_row), TEST(linear_keeps_long_16_bit_sums_in_f32_and_repeats_their_bits),

@@ -251,6 +251,17 @@ static void matmul_takes_a_descriptor_from_before_it_could_broadcast(void **stat
     check_desc(t, d);
 }
 
+/* Matrices of many tiles, and then many matrices of few. */
+static void matmul_is_right_when_a_block_walks_from_one_matrix_into_the_next(void **state)
+{
+    struct trial *t = *state;
+    const int64_t count = tiles_for_several_waves(t);
+    t->family = "64x32_shallow";
+    draw_precision(t, "matmul", F16 | BF16);
+    check(t, true, 2, count / 4 * 64 + 3, 72, 8);
+    check(t, true, count / 6 + 1, 65, 72, 8);
+}
+
 static void check_sizes(struct trial *t, const int64_t *size)
 {
     check(t, strcmp(t->kernel->kind, "plain") != 0, size[3], size[0], size[1], size[2]);
@@ -269,4 +280,4 @@ SUITE(matmul, ON_EVERY_TARGET, TEST(matmul_is_right_across_ragged_tiles_and_long
       TEST(matmul_broadcasts_in_several_launches_with_every_variant),
       TEST(matmul_stacks_matrices_that_share_b_and_gives_tma_no_stride_of_zero),
       TEST(matmul_refuses_batches_that_do_not_broadcast_or_pass_a_limit),
-      TEST(matmul_takes_a_descriptor_from_before_it_could_broadcast), TEST(matmul_is_right_at_every_edge))
+      TEST(matmul_takes_a_descriptor_from_before_it_could_broadcast), TEST(matmul_is_right_when_a_block_walks_from_one_matrix_into_the_next), TEST(matmul_is_right_at_every_edge))

@@ -249,6 +249,20 @@ void reference_linear(const kiln_linear_desc *d, const double *x, const struct l
     reference_conv(&conv, x, layer, y);
 }
 
+void reference_layer_after_norm(const kiln_norm_linear_desc *d, const struct bounded *normed, const struct layer *layer,
+                                struct bounded *y)
+{
+    kiln_conv_desc conv = pointwise_over(1);
+    conv.batch = d->batch;
+    conv.in_channels = d->in_features;
+    conv.out_channels = d->out_features;
+    conv.activation = d->activation;
+    conv.slope = d->slope;
+    conv.x = d->x;
+    conv.y = d->y;
+    convolve(&conv, normed, layer, y);
+}
+
 void reference_separable(const kiln_separable_desc *d, const double *x, const struct layer *depthwise,
                          const struct layer *pointwise, struct bounded *y)
 {

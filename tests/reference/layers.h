@@ -26,6 +26,8 @@ int64_t image_index(kiln_layout layout, int64_t channels, int64_t pixels, int64_
                     int64_t pixel);
 
 void reference_linear(const kiln_linear_desc *d, const double *x, const struct layer *layer, struct bounded *y);
+void reference_layer_after_norm(const kiln_norm_linear_desc *d, const struct bounded *normed, const struct layer *layer,
+                                struct bounded *y);
 void reference_conv(const kiln_conv_desc *d, const double *x, const struct layer *layer, struct bounded *y);
 void reference_conv_transpose(const kiln_conv_transpose_desc *d, const double *x, const struct layer *layer,
                               struct bounded *y);

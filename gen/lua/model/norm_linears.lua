@@ -6,9 +6,11 @@ local lists = require("lists")
 local plans = require("model.plan")
 local shapes = require("model.shapes")
 
--- Within these bounds the clock has the fused kernels ahead of two launches, on an Orin Nano and on an AGX Orin.
-local MAX_FEATURES = 512 -- a block reads its rows twice, and longer ones do not stay in L1
-local MIN_DEVICE_SHARE = 0.7 -- of the results that one tile on each multiprocessor would give, those that y has
+local MAX_FEATURES = 512 -- of kiln_norm_linear
+
+-- Of the results that one tile on each multiprocessor would give, those that y must have. From there on the clock has
+-- the fused kernels ahead of two launches, on an Orin Nano and on an AGX Orin.
+local MIN_DEVICE_SHARE = 0.7
 
 local FROM_NORM = { kind = true, epsilon = true, x = true, gamma = true, beta = true }
 

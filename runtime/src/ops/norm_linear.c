@@ -55,7 +55,8 @@ static bool lower_norm_linear(kiln_call *call, const kiln_problem *problem)
                  .normed_row_bytes = normed.row_bytes,
                  .epsilon = (float)desc->epsilon,
                  .centres = desc->kind == KILN_LAYER_NORM},
-        .alignment = kiln_alignment(x.width | x.start | x.row_bytes | w.start | w.row_bytes | normed.start | normed.row_bytes),
+        .alignment = kiln_alignment(x.width | x.start | x.row_bytes | w.start | w.row_bytes | normed.start |
+                                    normed.row_bytes | (uintptr_t)desc->gamma.data | (uintptr_t)desc->beta.data),
     };
     return kiln_submit_activated(call, problem, &args.launch, sizeof args, desc->activation, desc->slope);
 }

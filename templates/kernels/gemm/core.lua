@@ -67,6 +67,7 @@ end
 ---@field output TileOutput
 ---@field math TileMath? for stages with a layout of their own
 ---@field while_filling fun()? runs once the first stages are on their way; a barrier follows
+---@field afterwards fun()? runs after the epilogue
 ---@field x_zero Int? the zero point of an integer A
 ---@field rows_of_w_before Int? in the earlier matrices of a batch
 
@@ -128,6 +129,9 @@ local function compute_tile(kernel, args, thread, tile, can_split, problem)
   ptx [[ bar.sync 0; ]]
   local vectors, row, column = tile_math.results()
   epilogue.run(ending.stages(row, column), vectors, results.spare_registers(problem.output, vectors))
+  if problem.afterwards then
+    problem.afterwards()
+  end
 end
 
 ---@class GemmVariant

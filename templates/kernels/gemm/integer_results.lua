@@ -51,26 +51,22 @@ end
 ---@return TileEnding
 return function(kernel, args, thread, tile, problem, address)
   local tile_output = problem.output
-  local folded, w_sum, w_zero = kiln.registers("f32", 2, "folded"), s32.variable(), s32.variable()
+  local fold, w_sum, w_zero = requantize.new_fold(args), s32.variable(), s32.variable()
   local reals = channels.table(quantized.in_floats(kernel), address, tile.n)
   local integers = channels.table(kernel, address + channels.table_bytes(kernel, tile.n), tile.n)
 
   local function prepare(while_loading)
     kiln.phase("Load the scales, the bias and the zero points")
     local channel = tile_output.channel(thread:min(tile.n - 1))
-    local fold, scale, shift = requantize.fetch(args, channel)
+    fold.fetch(channel)
     w_sum:set(tile.finds_sums and 0 or requantize.w_sum(args, channel + (problem.rows_of_w_before or 0)))
     w_zero:set(tile.finds_sums and requantize.w_zero(args, channel) or 0)
     while_loading()
-    fold()
-    ptx [[
-      mov.f32 ${folded[1]}, $scale;
-      mov.f32 ${folded[2]}, $shift;
-    ]]
   end
 
   local function share()
-    reals:write(thread, table.unpack(folded))
+    fold.finish()
+    reals:write(thread, fold.scale, fold.shift)
     integers:write(thread, tostring(w_sum), tostring(w_zero))
   end
 
