@@ -803,22 +803,22 @@ static_assert(offsetof(kiln_decode_qkv_args, v_cache) == 336, "layout");
 static_assert(offsetof(kiln_decode_qkv_args, v_row_bytes) == 344, "layout");
 #endif
 
-#ifndef KILN_LOOKUP_ARGS
-#define KILN_LOOKUP_ARGS
-typedef struct kiln_lookup_args {
+#ifndef KILN_EMBED_NORM_LOOKUP_ARGS
+#define KILN_EMBED_NORM_LOOKUP_ARGS
+typedef struct kiln_embed_norm_lookup_args {
     const void *w;
     uint64_t w_row_bytes;
     const void *ids;
     uint64_t ids_row_bytes;
     uint32_t vocabulary;
     uint32_t id_bytes;
-} kiln_lookup_args;
-static_assert(offsetof(kiln_lookup_args, w) == 0, "layout");
-static_assert(offsetof(kiln_lookup_args, w_row_bytes) == 8, "layout");
-static_assert(offsetof(kiln_lookup_args, ids) == 16, "layout");
-static_assert(offsetof(kiln_lookup_args, ids_row_bytes) == 24, "layout");
-static_assert(offsetof(kiln_lookup_args, vocabulary) == 32, "layout");
-static_assert(offsetof(kiln_lookup_args, id_bytes) == 36, "layout");
+} kiln_embed_norm_lookup_args;
+static_assert(offsetof(kiln_embed_norm_lookup_args, w) == 0, "layout");
+static_assert(offsetof(kiln_embed_norm_lookup_args, w_row_bytes) == 8, "layout");
+static_assert(offsetof(kiln_embed_norm_lookup_args, ids) == 16, "layout");
+static_assert(offsetof(kiln_embed_norm_lookup_args, ids_row_bytes) == 24, "layout");
+static_assert(offsetof(kiln_embed_norm_lookup_args, vocabulary) == 32, "layout");
+static_assert(offsetof(kiln_embed_norm_lookup_args, id_bytes) == 36, "layout");
 #endif
 
 #ifndef KILN_EMBED_NORM_ARGS
@@ -829,9 +829,9 @@ typedef struct kiln_embed_norm_args {
     uint32_t columns;
     uint32_t alignment;
     kiln_divisor tokens;
-    kiln_lookup_args first;
-    kiln_lookup_args second;
-    kiln_lookup_args third;
+    kiln_embed_norm_lookup_args first;
+    kiln_embed_norm_lookup_args second;
+    kiln_embed_norm_lookup_args third;
     const void *addend;
     uint64_t addend_row_bytes;
     const void *gamma;

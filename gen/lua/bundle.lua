@@ -186,6 +186,14 @@ local function baked_targets(plan, assemblers)
   return targets
 end
 
+local SHARED_OF_LATER_GPUS = 99 * 1024 -- bytes for a block, on the smallest of those that exist
+
+---@param variant Variant
+---@return boolean # the fallback PTX may hold it. A cell cannot do without its general variant
+local function is_portable(variant)
+  return not variant.arch_suffix and ((variant.shared or 0) <= SHARED_OF_LATER_GPUS or variant.name == "general")
+end
+
 ---How a recorded manifest names the target, so that what it bakes loads on the same drivers.
 ---@param baked BakedTarget
 ---@return string lua
@@ -334,7 +342,7 @@ function bundle.tables(plan, known, walked, assemblers)
     local kernel_of = {}
     for _, row in ipairs(walked.rows) do
       local entry, module = row.entry, row.entry.module
-      if module.target == baked.target and not (baked.is_text and module.variant.arch_suffix) then
+      if module.target == baked.target and (not baked.is_text or is_portable(module.variant)) then
         if not kernel_of[entry] then
           local image = baked.is_text and module.ptx or module.cubin or "" -- an offline handle reads none
           kernel_of[entry] = add_kernel(arrays, entry, add_image(image, baked, position))

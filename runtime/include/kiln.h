@@ -702,12 +702,12 @@ typedef struct kiln_norm_linear_desc {
     double epsilon;
     kiln_activation activation;
     double slope;
-    bool writes_normed;       /* as a model needs that adds it to a later result */
+    bool writes_normed;       /* for a model that reads it again, as a residual */
     kiln_operand x;           /* [batch][in_features] of F16 */
     kiln_operand gamma, beta; /* [in_features]; optional */
     kiln_operand w;           /* [out_features][in_features] */
     kiln_operand bias;        /* [out_features]; optional */
-    kiln_operand normed;      /* as x; only with `writes_normed` */
+    kiln_operand normed;      /* shaped as x, and apart from it; only with `writes_normed` */
     kiln_operand y;           /* [batch][out_features] */
 } kiln_norm_linear_desc;
 
@@ -723,11 +723,11 @@ static inline kiln_norm_linear_desc kiln_norm_linear_defaults(void)
 
 /* The rows of a table that some ids name. As in kiln_gather, a negative id counts from the end, and one that is still
  * outside the table gives zeros. */
-typedef struct kiln_lookup {
+typedef struct kiln_embed_norm_lookup {
     int64_t vocabulary;
     kiln_operand w;   /* [vocabulary][features] */
     kiln_operand ids; /* [batch][tokens] of KILN_I32 or KILN_I64 */
-} kiln_lookup;
+} kiln_embed_norm_lookup;
 
 /* y = normalise(first + second + third + addend) * gamma + beta for each token: the embeddings of BERT and its kin. */
 typedef struct kiln_embed_norm_desc {
@@ -735,11 +735,11 @@ typedef struct kiln_embed_norm_desc {
     kiln_norm_kind kind;
     int64_t batch, tokens, features; /* `batch` defaults to 1 */
     double epsilon;
-    kiln_lookup first;
-    kiln_lookup second, third; /* optional */
-    kiln_operand addend;       /* [tokens][features], the same for every sequence, as positions are; optional */
-    kiln_operand gamma, beta;  /* [features]; optional */
-    kiln_operand y;            /* [batch][tokens][features] */
+    kiln_embed_norm_lookup first;
+    kiln_embed_norm_lookup second, third; /* optional */
+    kiln_operand addend;      /* [tokens][features], the same for every sequence, as positions are; optional */
+    kiln_operand gamma, beta; /* [features]; optional */
+    kiln_operand y;           /* [batch][tokens][features] */
 } kiln_embed_norm_desc;
 
 KILN_API kiln_status kiln_embed_norm(kiln_context *ctx, const kiln_embed_norm_desc *desc);

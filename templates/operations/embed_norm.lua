@@ -10,7 +10,7 @@ local normalise = require("kernels.rowwise.normalise")
 local prefetch = require("common.prefetch")
 local rowwise = require("kernels.rowwise.operation")
 
-local LOOKUP = kiln.group("lookup", {
+local LOOKUP = kiln.group("embed_norm_lookup", {
   { "w", "ptr" }, { "w_row_bytes", "u64" },
   { "ids", "ptr" }, { "ids_row_bytes", "u64" },
   { "vocabulary", "u32" },

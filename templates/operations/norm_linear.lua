@@ -3,7 +3,7 @@
 -- A block keeps its rows of x in shared memory, so the GEMM's ring holds only w. Every block normalises its rows for
 -- itself, so the tiles are short and wide.
 --
--- The squares of f16 cannot overflow f32. Those of other types can, which takes the second attempt of `norm`.
+-- It takes only f16, whose squares cannot overflow f32. Another type would need the second, scaled attempt of `norm`.
 local NormalisedRows = require("kernels.gemm.normalised_rows")
 local Tile = require("kernels.gemm.tile")
 local copy = require("common.copy")
@@ -26,7 +26,7 @@ local PARAMS = kiln.params("norm_linear", lists.joined(plain.MEMBERS, {
 ---@class NormLinearShape: Shape
 ---@field stages integer
 
--- Transformers' widths are multiples of these.
+-- The widths of transformers' layers are multiples of these tiles' n.
 ---@type NormLinearShape[]
 local SHAPES = {
   { m = 64, n = 384, warps_m = 1, warps_n = 12, stages = 3 },
@@ -156,7 +156,7 @@ kiln.operation {
   variants = function(cell)
     local tuned = lists.map(SHAPES, function(shape)
       local made = variant(cell, ("%dx%d"):format(shape.m, shape.n), shape, memory.VECTOR_BYTES)
-      return made.shared <= cell.target.shared_per_block and made or nil
+      return made.shared <= cell.target.portable_shared and made or nil
     end)
     return lists.joined(tuned, { variant(cell, "general", GENERAL, cell.precision.input.bytes) })
   end,

@@ -65,8 +65,7 @@ local function body(kernel, args, thread, piece)
   ptx [[
     cvt.rn.f32.s32 $mean, $total;         // exact, since it is below 2^24
     cvt.rn.f32.u32 $pixels, ${args.pixels};
-    div.rn.f32     $mean, $mean, $pixels;  // a true division, so that a tie stays one
-    mul.rn.f32     $mean, $mean, ${args.from.factor};
+    div.rn.f32     $mean, $mean, $pixels;  // a true division, so that a tie between equal scales stays one
   ]]
   quantized.writer(kernel, args.to):store("global", { mean }, args.y + image * args.y_row_bytes + u64(channel))
 end
@@ -97,7 +96,7 @@ kiln.operation {
     { "x", "ptr" }, { "x_row_bytes", "u64" }, { "x_image_bytes", "u64" },
     { "y", "ptr" }, { "y_row_bytes", "u64" },
     { "from", quantized.params, prefix = "from_" },
-    { "to", quantized.params, prefix = "to_" },
+    { "to", quantized.params, prefix = "to_" }, -- whose factor is x's scale over y's
   },
   variants = { variant("words", 4), variant("general", 1) },
 }

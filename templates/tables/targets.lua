@@ -10,6 +10,7 @@
 ---@field ptx_version string the lowest that has all that the templates use there
 ---@field shared_per_sm integer
 ---@field shared_per_block integer
+---@field portable_shared integer of that, what every GPU has that loads its cubins: those of sm_80 also serve 8.6 and 8.9
 ---@field shared_reserved integer bytes that the driver takes from each block
 ---@field threads_per_sm integer
 ---@field blocks_per_sm integer
@@ -85,6 +86,7 @@ for index, row in ipairs(ROWS) do
     ptx_version = ptx_version,
     shared_per_sm = shared * KIB,
     shared_per_block = shared * KIB - reserved,
+    portable_shared = (sm == 80 and 100 or shared) * KIB - reserved,
     shared_reserved = reserved,
     threads_per_sm = threads,
     blocks_per_sm = blocks,

@@ -159,7 +159,8 @@ static void the_convolution_of_a_picture_takes_an_expression(void **state)
     struct trial *t = *state;
     t->dtype = KILN_F16;
     for (t->placement = PACKED; t->placement < PLACEMENT_COUNT; t->placement++)
-        check_conv_gated(t, KILN_NHWC, 3, 40, 1, square_window(11, 19, 3, 2, 1), BIAS);
+        for (int64_t filter = 3; filter <= 7; filter += 4)
+            check_conv_gated(t, KILN_NHWC, 3, 40, 1, square_window(11, 19, filter, 2, filter / 2), BIAS);
 }
 
 static void y_may_be_an_input_of_the_expression(void **state)

@@ -54,6 +54,6 @@ return {
     { "linear_swiglu", precisions = "f16", variants = { "64x64", "rows4", "wgmma_128x128" } },
     { "linear_gated", precisions = { "f16", "f32" }, variants = {} },
     { "linear_gated", precisions = "f16_out32", variants = { "wgmma_128x128" } }, -- whose vectors of y have 32 bytes
-    { "conv_gated", precisions = "f16", variants = { "3x3_stride1", "picture_3x3" } },
+    { "conv_gated", precisions = "f16", variants = { "3x3_stride1", "picture_3x3", "picture_7x7" } },
   },
 }

@@ -159,6 +159,24 @@ class Kernels(BakeTest):
         self.assertRegex(self.text_of("net.txt"), "on sm_90: .*wgmma")  # whose PTX no later GPU takes
         self.assert_runs("future", model, inputs)
 
+    def test_no_kernel_asks_a_gpu_that_loads_it_for_more_shared_memory_than_it_has(self) -> None:
+        inputs = {"x": random(576, 32)}
+        nodes = [node("LayerNormalization", "x gamma", "z"), node("MatMul", "z w", "y")]
+        weights = {"gamma": random(32), "w": random(32, 2304)}
+        self.save(model := make_model(nodes, inputs, weights=weights, opset=17), "net.onnx")
+        self.from_manifest('targets = 80, models = "net.onnx"')  # its tiles would just fill an A100
+        self.compile()
+        self.assert_runs("rtx-3090", model, inputs)
+
+        inputs = {"x": random(64, 32)}
+        self.save(model := make_model(nodes, inputs, weights=weights, opset=17), "net.onnx")
+        own = 'operations = { { "norm_linear", activations = "none" } }'
+        summary = self.from_manifest(f'targets = "orin-nano", ptx_fallback = true, models = "net.onnx", {own}').stdout
+        kernels = dict(re.findall(r"^ +(\w+_87) +\d+ +(\d+)", summary, re.M))
+        self.assertEqual(int(kernels["sm_87"]) - int(kernels["compute_87"]), 3)  # the tuned ones of norm_linear
+        self.compile()
+        self.assert_runs("rtx-5090", model, inputs)
+
     def test_a_model_that_launches_nothing_amalgamates_as_strict_c(self) -> None:
         inputs = {"x": random(2, 3)}
         model = make_model([node("Identity", "x", "y")], inputs)

@@ -147,12 +147,18 @@ class Passes(ModelTest):
             y = net.linear(net.Relu(net.linear(normed, 32, middle)), middle, 32)
             return net.Add(y, normed if adds_normed else x)
 
-        y = block(block(block("x", 1536, True), 1152, False), 64, True)
+        y = block(block(block(net.linear("x", 32, 32), 1536, True), 1152, False), 64, True)
         model = make_model(net.nodes, net.inputs, [y], net.weights, opset=17)
         self.assert_matches(model, net.inputs, precisions=["f16"])
-        for device, joined in (("orin-nano", 2), ("agx-orin", 2), ("a100", 0), ("t4", 0)):
+        for device, joined in (("orin-nano", 2), ("agx-orin", 2), ("h100", 0), ("t4", 0)):
             found = Counter(step["operation"] for step in self.steps(model, "--sim", device))
             self.assertEqual((found["norm_linear"], found["norm"]), (joined, 3 - joined), device)
+
+    def test_a_norm_stays_apart_if_its_gamma_lies_beside_the_result_of_the_layer(self) -> None:
+        net = Builder(x=random(128, 32), z=random(128, 32))
+        z = net.Tanh("z")
+        y = net.linear(net.LayerNormalization(net.linear("x", 32, 32), net.Gather(z, np.array(3))), 32, 1536)
+        self.check(net, [net.Concat(z, y, axis=1)], norm=1, norm_linear=0)
 
     def test_a_last_norm_writes_the_f32_output_itself(self) -> None:
         net = Builder(x=random(5, 16))

@@ -14,7 +14,8 @@ static const double *input_terms(struct trial *t, kiln_operand *operand, int64_t
     return tensor->values;
 }
 
-static void add_lookup(struct trial *t, const kiln_embed_norm_desc *d, kiln_lookup *lookup, double size, double *sums)
+static void add_lookup(struct trial *t, const kiln_embed_norm_desc *d, kiln_embed_norm_lookup *lookup, double size,
+                       double *sums)
 {
     const int64_t vocabulary = lookup->vocabulary = draw(t, 2, 5);
     const kiln_dtype dtype = draw(t, 0, 1) ? KILN_I64 : KILN_I32;

@@ -171,7 +171,8 @@ static void f32_output_holds_sums_that_f16_cannot(void **state)
 }
 
 SUITE(linear, ON_EVERY_TARGET, TEST(linear_is_right_across_whole_and_ragged_tiles),
-      TEST(linear_is_right_when_a_block_takes_several_tiles), TEST(linear_is_right_when_a_block_walks_down_a_column_of_tiles), TEST(linear_is_right_for_a_few_rows),
+      TEST(linear_is_right_when_a_block_takes_several_tiles),
+      TEST(linear_is_right_when_a_block_walks_down_a_column_of_tiles), TEST(linear_is_right_for_a_few_rows),
       TEST(linear_is_right_for_random_shapes_pitches_and_alignments), TEST(linear_fuses_every_activation),
       TEST(linear_copes_with_one_misaligned_operand), TEST(linear_takes_the_smallest_problems),
       TEST(linear_keeps_a_nan_in_its_row), TEST(linear_keeps_long_16_bit_sums_in_f32_and_repeats_their_bits),

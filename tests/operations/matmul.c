@@ -280,4 +280,5 @@ SUITE(matmul, ON_EVERY_TARGET, TEST(matmul_is_right_across_ragged_tiles_and_long
       TEST(matmul_broadcasts_in_several_launches_with_every_variant),
       TEST(matmul_stacks_matrices_that_share_b_and_gives_tma_no_stride_of_zero),
       TEST(matmul_refuses_batches_that_do_not_broadcast_or_pass_a_limit),
-      TEST(matmul_takes_a_descriptor_from_before_it_could_broadcast), TEST(matmul_is_right_when_a_block_walks_from_one_matrix_into_the_next), TEST(matmul_is_right_at_every_edge))
+      TEST(matmul_takes_a_descriptor_from_before_it_could_broadcast),
+      TEST(matmul_is_right_when_a_block_walks_from_one_matrix_into_the_next), TEST(matmul_is_right_at_every_edge))

@@ -259,5 +259,6 @@ static void qmatmul_is_right_at_every_edge(void **state)
 SUITE(qlinear, ON_EVERY_TARGET, TEST(qlinear_is_right_across_whole_and_ragged_tiles),
       TEST(qlinear_is_right_for_random_shapes_pitches_and_alignments), TEST(qlinear_fuses_every_activation),
       TEST(qlinear_sums_the_extremes_exactly_over_a_long_depth), TEST(qlinear_rounds_ties_to_even_and_saturates),
-      TEST(qlinear_refuses_numbers_that_its_tensors_cannot_have), TEST(qlinear_is_right_when_a_block_walks_down_a_column_of_tiles), TEST(qlinear_is_right_at_every_edge),
+      TEST(qlinear_refuses_numbers_that_its_tensors_cannot_have),
+      TEST(qlinear_is_right_when_a_block_walks_down_a_column_of_tiles), TEST(qlinear_is_right_at_every_edge),
       TEST(qmatmul_is_right_for_a_batch_with_b_stored_either_way), TEST(qmatmul_is_right_at_every_edge))

@@ -41,6 +41,26 @@ static void qmean_averages_between_any_two_scalings(void **state)
         }
 }
 
+static void qmean_rounds_ties_to_even_between_equal_scales(void **state)
+{
+    enum { CHANNELS = 252 };
+    struct trial *t = *state;
+    set_precision(t, "u8_to_u8");
+    kiln_qmean_desc d = kiln_qmean_defaults();
+    d.batch = 1;
+    d.pixels = 2;
+    d.channels = CHANNELS;
+    d.x_scaling.scale = d.y_scaling.scale = 0.1;
+    struct tensor *x = input_bytes(t, KILN_U8, &d.x, 2, CHANNELS);
+    struct bounded *want = output(t, &d.y, 1, CHANNELS);
+    for (int channel = 0; channel < CHANNELS; channel++) {
+        set_value(x, channel, channel);
+        set_value(x, CHANNELS + channel, channel + 1);
+        want[channel] = exact(channel + channel % 2);
+    }
+    judge(t, &d.head, "qmean of neighbouring integers");
+}
+
 static void qmean_copes_with_one_misaligned_or_far_operand(void **state)
 {
     struct trial *t = *state;
@@ -75,5 +95,5 @@ static void qmean_is_right_at_every_edge(void **state)
 }
 
 SUITE(qmean, ON_EVERY_TARGET, TEST(qmean_averages_between_any_two_scalings),
-      TEST(qmean_copes_with_one_misaligned_or_far_operand), TEST(qmean_refuses_bad_scalings_and_no_or_too_many_pixels),
-      TEST(qmean_is_right_at_every_edge))
+      TEST(qmean_rounds_ties_to_even_between_equal_scales), TEST(qmean_copes_with_one_misaligned_or_far_operand),
+      TEST(qmean_refuses_bad_scalings_and_no_or_too_many_pixels), TEST(qmean_is_right_at_every_edge))

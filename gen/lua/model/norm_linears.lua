@@ -8,8 +8,8 @@ local shapes = require("model.shapes")
 
 local MAX_FEATURES = 512 -- of kiln_norm_linear
 
--- Of the results that one tile on each multiprocessor would give, those that y must have. From there on the clock has
--- the fused kernels ahead of two launches, on an Orin Nano and on an AGX Orin.
+-- y must fill this share of one tile on every multiprocessor. From there on the clock has the fused kernels ahead of
+-- two launches, on an Orin Nano and on an AGX Orin.
 local MIN_DEVICE_SHARE = 0.7
 
 local FROM_NORM = { kind = true, epsilon = true, x = true, gamma = true, beta = true }
@@ -21,6 +21,16 @@ local function is_same(a, b)
   return a.buffer == b.buffer and a.offset == b.offset and a.bytes == b.bytes and a.pitch == b.pitch
 end
 
+---@param step PlanStep
+---@param ... string names of its tensors
+---@return boolean # each is a weight, or absent
+local function are_constant(step, ...)
+  return #lists.filter({ ... }, function(name)
+    local operand = plans.field(step, name) --[[@as PlanOperand?]]
+    return operand ~= nil and operand.buffer.kind ~= "weight"
+  end) == 0
+end
+
 ---@param norm PlanStep
 ---@param linear PlanStep
 ---@return boolean # the second reads the rows that the first writes, and the tuned kernels take all their tensors
@@ -28,15 +38,17 @@ local function can_join(norm, linear)
   if norm.operation ~= "norm" or linear.operation ~= "linear" then
     return false
   end
-  local features, operands = plans.field(norm, "columns"), shapes.joined(plans.operands(norm), plans.operands(linear))
-  local unfit = lists.filter(operands, function(operand)
+  local features = plans.field(norm, "columns")
+  local function is_unfit(operand)
     return operand.dtype ~= "f16" or not View.is_aligned(operand) and operand ~= linear.writes[1]
-  end)
-  return #unfit == 0
+  end
+  return #lists.filter(plans.operands(norm), is_unfit) == 0
+    and #lists.filter(plans.operands(linear), is_unfit) == 0
     and not (plans.field(norm, "residual") or plans.field(linear, "residual"))
     and is_same(norm.writes[1], plans.field(linear, "x") --[[@as PlanOperand]])
     and features == plans.field(linear, "in_features")
-    and plans.field(linear, "w").buffer.kind == "weight"
+    and are_constant(norm, "gamma", "beta")
+    and are_constant(linear, "w", "bias")
     and plans.field(norm, "x").buffer ~= linear.writes[1].buffer
     and features % 8 == 0
     and features <= MAX_FEATURES
@@ -48,9 +60,13 @@ end
 ---@param device OfflineDevice
 ---@return boolean
 local function wins_on(linear, known, device)
+  if device.runs_fallback then
+    return false -- the tuned kernels take too much shared memory for that
+  end
   local rows, columns = plans.field(linear, "batch"), plans.field(linear, "out_features")
   local form = known.forms[lists.find(lists.names(known.forms), "norm_linear")]
-  for _, variant in ipairs(catalog.variants(form, known.precisions.f16, device.target)) do
+  local f16 = known.precisions[lists.find(lists.names(known.precisions), "f16")]
+  for _, variant in ipairs(catalog.variants(form, f16, device.target)) do
     local tile_columns, tile_rows = variant.grid[1][2], variant.grid[2][2]
     local tiles = ((rows + tile_rows - 1) // tile_rows) * ((columns + tile_columns - 1) // tile_columns)
     local share = rows * columns / (device.multiprocessors * tile_rows * tile_columns)

@@ -11,6 +11,7 @@ local offline = {}
 ---@field sm integer
 ---@field multiprocessors integer
 ---@field name string? as its driver gives it, by which the runtime tells tuning files apart
+---@field runs_fallback boolean? it gets the PTX, which lacks the variants that a later GPU may be unable to run
 
 local FUTURE_SM = 999 -- only the fallback PTX serves it
 local NO_ASSEMBLER = { version = "", major = math.maxinteger, driver = 0 } -- selection does not depend on it
@@ -51,7 +52,8 @@ function offline.devices(plan, known)
   end
   if plan.ptx_fallback then
     local newest = plan.targets[#plan.targets].target
-    add({ title = "a later GPU", target = newest, sm = FUTURE_SM, multiprocessors = newest.multiprocessors })
+    local count = newest.multiprocessors
+    add({ title = "a later GPU", target = newest, sm = FUTURE_SM, multiprocessors = count, runs_fallback = true })
   end
   return devices
 end

@@ -30,7 +30,7 @@ local function verdict_on(step, origin)
   elseif step.operation == "packed_linear" then
     return ("with %d-bit weights, multiplied in 16-bit floats"):format(plans.field(step, "w.bits")), true
   elseif step.operation == "first_layer" and plans.field(step, "w").dtype == "i8" then
-    return "in integers, on f16 tensor cores, which hold them exactly", true
+    return ON_TENSOR_CORES, true
   elseif IS_FLOAT[step.operation] then
     return "in floats, since " .. (origin.why_float or "neither factor is quantised"), origin.why_float ~= nil
   end

@@ -38,15 +38,15 @@ static bool check_embed_norm(kiln_call *call, kiln_problem *problem)
 }
 
 /* Fills the arguments of a look-up, unless it is left out. A table without rows would silently give zeros. */
-static bool set_embed_norm_lookup(kiln_call *call, const kiln_problem *problem, kiln_lookup_args *args,
-                                  const kiln_lookup *lookup)
+static bool set_embed_norm_lookup(kiln_call *call, const kiln_problem *problem, kiln_embed_norm_lookup_args *args,
+                                  const kiln_embed_norm_lookup *lookup)
 {
     if (!kiln_is_present(&lookup->ids))
         return true;
     if (lookup->vocabulary == 0)
         return kiln_invalid(call, "%s is given, but its vocabulary is 0", kiln_spec_of(problem, &lookup->ids)->name);
     const kiln_tensor w = kiln_tensor_of(problem, &lookup->w), ids = kiln_tensor_of(problem, &lookup->ids);
-    *args = (kiln_lookup_args){
+    *args = (kiln_embed_norm_lookup_args){
         .w = kiln_address(w),
         .w_row_bytes = w.row_bytes,
         .ids = kiln_address(ids),

@@ -1,3 +1,5 @@
+#include <float.h>
+
 #include "quantized.h"
 
 #define KILN_MAX_QMEAN_PIXELS 65536 /* so that f32 holds every sum exactly */
@@ -24,6 +26,7 @@ static bool lower_qmean(kiln_call *call, const kiln_problem *problem)
         !kiln_check_scaling(call, "y_scaling", desc->y_scaling, desc->y.dtype))
         return false;
     const kiln_tensor x = kiln_tensor_of(problem, &desc->x), y = kiln_tensor_of(problem, &desc->y);
+    const float ratio = (float)desc->x_scaling.scale / (float)desc->y_scaling.scale; /* exactly 1 if they are equal */
     kiln_qmean_args args = {
         .batch = (uint32_t)desc->batch,
         .pixels = (uint32_t)desc->pixels,
@@ -34,8 +37,8 @@ static bool lower_qmean(kiln_call *call, const kiln_problem *problem)
         .x_image_bytes = x.row_bytes * (uint64_t)desc->pixels,
         .y = kiln_address(y),
         .y_row_bytes = y.row_bytes,
-        .from = kiln_bytes_of(desc->x_scaling.scale, desc->x_scaling.zero, desc->x.dtype),
-        .to = kiln_bytes_of(1 / desc->y_scaling.scale, desc->y_scaling.zero, desc->y.dtype),
+        .from = kiln_bytes_of(1, desc->x_scaling.zero, desc->x.dtype),
+        .to = kiln_bytes_of(ratio < FLT_MAX ? ratio : FLT_MAX, desc->y_scaling.zero, desc->y.dtype),
     };
     return kiln_submit_args(call, problem, &args.launch, sizeof args);
 }

@@ -210,7 +210,7 @@ end
 local function tuned(cell, layout, plan, names)
   return shapes.each(cell, names, function(name, shape)
     local variant = layout(cell, plan, name .. (plan.suffix or ""), shape)
-    variant.aliases = plan.released_suffix and not shape.is_shallow and { name .. plan.released_suffix } or nil
+    variant.aliases = plan.released_suffix and not shape.has_one_step and { name .. plan.released_suffix } or nil
     return variant
   end)
 end

@@ -11,12 +11,13 @@ local output = require("epilogue.output")
 local patch = require("kernels.first_layer.patch")
 local prefetch = require("common.prefetch")
 local shapes = require("kernels.gemm.shapes")
+local values = require("kernels.first_layer.values")
 local window = require("common.sliding_window")
 
 local picture = {}
 
 local HEIGHT, WIDTH = window.HEIGHT, window.WIDTH
-local CHANNELS, HALF_BYTES = patch.CHANNELS, 2
+local CHANNELS, HALF_BYTES = values.CHANNELS, 2
 
 ---@param address Int
 ---@param exists Predicate
@@ -100,7 +101,8 @@ local INSTRUCTIONS = { prologue = 200, per_pixel = 14, per_weight = 1.5, per_sum
 ---@param tile PatchTile
 ---@return Cost
 local function cost_of(cell, tile)
-  local depth, pixels, per = tile.filter == 3 and 32 or 168, tile.rows * patch.COLUMNS, INSTRUCTIONS
+  local depth = tile.filter == 3 and 32 or 168 -- the 27 or 147 values of a window, padded to whole pieces
+  local pixels, per = tile.rows * patch.COLUMNS, INSTRUCTIONS
   local x_pixels, sums = tile.x_rows * tile.x_columns, pixels * tile.n / patch.THREADS
   local filter_bytes = tile.filter * tile.filter * CHANNELS * HALF_BYTES
   return {
@@ -129,7 +131,7 @@ function picture.variants(cell)
       name = ("picture_%dx%d"):format(tile.filter, tile.filter),
       threads = patch.THREADS,
       shared = tile.bytes + channels.table_bytes(cell, tile.n),
-      requires = lists.joined({ { "group_channels", equals = CHANNELS } }, window.square(tile.filter, patch.STRIDE), {
+      requires = lists.joined({ { "group_channels", equals = CHANNELS } }, window.square(tile.filter, values.STRIDE), {
         { "residual", equals = 0 },
         { "n", multiple_of = tile.vector },
         { "y_alignment", at_least = tile.vector * HALF_BYTES },

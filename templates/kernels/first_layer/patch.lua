@@ -8,18 +8,20 @@
 -- each word of a pair:
 --   bytes           word 0 and word 1 are the two pixels, each with a spare byte;
 --   16-bit values   word 0 and word 1 are the first two channels of each pixel, and word 2 has both third channels.
--- Under a large filter, each word is followed by a copy of the next pair's. One load then serves two columns.
+-- Under a 7 x 7 filter, each word is followed by a copy of the next pair's. One load then serves two columns.
 local flow = require("common.flow")
 local lists = require("common.lists")
 local memory = require("common.memory")
 local mma = require("common.mma")
 local output = require("epilogue.output")
+local values = require("kernels.first_layer.values")
 
-local patch = { THREADS = 128, COLUMNS = 16, STRIDE = 2, CHANNELS = 3 }
+local patch = { THREADS = 128, COLUMNS = 16 }
+patch.QUAD = 4 -- the lanes that share a row of a fragment
 
-local THREADS, COLUMNS, STRIDE = patch.THREADS, patch.COLUMNS, patch.STRIDE
-local WORD_BYTES, QUAD = 4, 4 -- a quad is the lanes that share a row of a fragment
-local START = memory.VECTOR_BYTES -- of the patch. The very first word has a copy before it
+local THREADS, COLUMNS, STRIDE = patch.THREADS, patch.COLUMNS, values.STRIDE
+local WORD_BYTES, QUAD = 4, patch.QUAD
+local START = memory.VECTOR_BYTES -- of the patch. It leaves room for the copy of the first pair's word
 local THIRD = 2 -- the word with the third channels
 local LOW_HALF, BOTH_HALVES = 0xffff, 0xffffffff
 
@@ -36,7 +38,7 @@ local LOW_HALF, BOTH_HALVES = 0xffff, 0xffffffff
 ---@field x_rows integer
 ---@field x_columns integer
 ---@field pair_words integer
----@field is_doubled boolean it has those copies, and a lane's two columns are neighbours and not 8 apart
+---@field is_doubled boolean each word is followed by the next pair's, and a lane's two columns are neighbours
 ---@field entry_bytes integer from one pair to the next in a plane
 ---@field plane_bytes integer
 ---@field row_bytes integer

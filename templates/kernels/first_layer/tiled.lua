@@ -21,7 +21,6 @@ local tiled = {}
 local CHANNELS, PADDED_CHANNELS = values.CHANNELS, values.PADDED_CHANNELS
 local POOL_STRIDE, POOL_PAD = values.POOL_STRIDE, values.POOL_PAD
 local CHANNEL_MULTIPLE = 8
-local LANES_PER_COLUMN = 4
 local FEW_MULTIPROCESSORS = 16
 local NEVER_FALLS = { none = true, relu = true, relu6 = true } -- activations
 
@@ -29,7 +28,7 @@ local NEVER_FALLS = { none = true, relu = true, relu6 = true } -- activations
 local POOLED_HALVES_PACE, POOLED_SUMS_PACE = { rows = 1, rows_per_branch = 4 }, { rows = 2, rows_per_branch = 8 }
 
 ---@class FirstLayerShape: PatchShape
----@field pools boolean? only under a large filter, where a lane's columns are neighbours
+---@field pools boolean? only under a 7 x 7 filter, where a lane's columns are neighbours
 
 ---@class FirstLayerTile: PatchTile, FirstLayerShape
 
@@ -48,7 +47,7 @@ end
 ---@param in_y Int a row or a column
 ---@return Int # the first of x that it depends on; signed
 local function start_in_x(args, tile, in_y)
-  return (tile.pools and s32(in_y) * POOL_STRIDE - POOL_PAD or s32(in_y)) * patch.STRIDE - args.pad
+  return (tile.pools and s32(in_y) * POOL_STRIDE - POOL_PAD or s32(in_y)) * values.STRIDE - args.pad
 end
 
 ---@param kernel Kernel
@@ -145,7 +144,7 @@ local function new_pool(args, kind, first_row, column, lane)
       ptx [[ max.$kind $value, $value, ${others[index]}; ]]
     end
   end
-  local right_lane = (column * POOL_STRIDE + 1):lt(args.conv_width):select((lane + LANES_PER_COLUMN) % 32, lane)
+  local right_lane = (column * POOL_STRIDE + 1):lt(args.conv_width):select((lane + patch.QUAD) % 32, lane)
   local results, next_row = {}, 0 -- by a Vector's row
 
   return function(vectors)
@@ -359,7 +358,7 @@ local function body(kernel, args, thread, tile)
 end
 
 ---More blocks hide more of each other's latency, but leave no registers for a long activation. A fourth only just fits,
----and not with the zeros that fill bf16's last mma. It is asked for where a usual picture's blocks have to take turns.
+---and not with the zeros that fill bf16's last mma. Only GPUs whose blocks come in several waves ask for it.
 ---@param kernel Kernel
 ---@return integer
 local function min_resident(kernel)

@@ -67,7 +67,7 @@ local function multiply(args, tile, tile_math)
       leave_if(step > 0 and args.k:le(step * tile.k) or pred(false))
       copy.wait(tile.target, tile.stages - 1 - step)
       for slice = 0, tile_math.slices - 1 do
-        local is_worth_skipping = step == 0 and slice > 0 -- it is half of all the math
+        local is_worth_skipping = step == 0 and slice > 0 -- under a short depth, it is half of all the math
         leave_if(is_worth_skipping and args.k:le(slice * tile.k // tile_math.slices) or pred(false))
         tile_math.load(slice, memory.shared(step * tile.stage_bytes))
         tile_math.multiply(slice)
@@ -142,7 +142,7 @@ local function body(kernel, args, thread, tile)
   local blocks, tiles = u32("%nctaid.x"), args.launch.blocks
   local blocks_down, left_over = blocks:divmod(tiles[0])
   local keeps_w = (4 * left_over):le(blocks)
-  local idle = keeps_w:select(left_over, 0) -- the grid's first, since its last ones prefetch
+  local idle = keeps_w:select(left_over, 0) -- the grid's first blocks, because its last ones prefetch
   local stride, rows_apart = blocks - idle, keeps_w:select(blocks_down * tile.m, args.m):min(args.m)
   flow.return_if(u32("%ctaid.x"):lt(idle))
 

@@ -6,7 +6,7 @@ local shapes = {}
 
 ---@type table<string, Shape>
 local FOR_MMA = {
-  ["128x256"] = { m = 128, n = 256, warps_m = 2, warps_n = 4, row_bytes = 128 },
+  ["128x256"] = { m = 128, n = 256, warps_m = 2, warps_n = 4 },
   ["128x128"] = { m = 128, n = 128, warps_m = 2, warps_n = 2 },
   ["224x64"] = { m = 224, n = 64, warps_m = 2, warps_n = 2 }, -- 14 x 14 pixels or patches, and their multiples
   ["128x96"] = { m = 128, n = 96, warps_m = 4, warps_n = 1 }, -- many networks' widths are multiples of 96
@@ -22,8 +22,11 @@ local FOR_MMA = {
   ["32x32"] = { m = 32, n = 32, warps_m = 2, warps_n = 2, row_bytes = 128 },
   ["32x16"] = { m = 32, n = 16, warps_m = 2, warps_n = 1, row_bytes = 128 },
   ["64x16"] = { m = 64, n = 16, warps_m = 2, warps_n = 1 },
-  ["128x32_shallow"] = { m = 128, n = 32, warps_m = 4, warps_n = 1, is_shallow = true }, -- a 3 x 3 first layer
+  ["128x32_shallow"] = { m = 128, n = 32, warps_m = 4, warps_n = 1, has_one_step = true }, -- a 3 x 3 first layer
 }
+
+-- It has half as many barriers, for half as much shared memory again.
+local LARGEST_WITH_LONG_STEPS = { m = 128, n = 256, warps_m = 2, warps_n = 4, row_bytes = 128 }
 
 ---@type table<string, Shape>
 local FOR_FMA = {
@@ -59,8 +62,10 @@ function shapes.named(cell, name)
     return (name ~= "128x128" or cell.precision.input.bits == 32) and FOR_FMA[name] or nil
   elseif (name == "224x64" or name == "64x64_deep") and not target.cp_async then
     return nil -- its copies would not fit the registers
-  elseif name == "128x256" and (target.shared_per_sm < 160 * 1024 or target.wgmma) then
+  elseif name == "128x256" and (target.shared_per_sm < 128 * 1024 or target.wgmma) then
     return nil -- it would not fit, or wgmma does its work
+  elseif name == "128x256" and target.portable_shared >= 160 * 1024 then
+    return shapes.has_every_variant(cell) and LARGEST_WITH_LONG_STEPS or nil
   end
   return (BASIC[name] or shapes.has_every_variant(cell) or cell.precision.is_integer) and FOR_MMA[name] or nil
 end

@@ -15,7 +15,7 @@ local mma = require("common.mma")
 ---@field warps_m integer warps along m
 ---@field warps_n integer
 ---@field row_bytes integer? of the depth in one step: 64 (default) or 128
----@field is_shallow boolean? the whole depth fits one step, so there is one stage and no pipeline
+---@field has_one_step boolean? the whole depth fits one, so there is one stage and no pipeline
 ---@field finds_sums boolean? the math also sums each row of A and of B, for their zero points (integer_results.lua)
 
 ---@class Tile: Shape, Cell
@@ -62,7 +62,7 @@ function Tile.new(cell, shape, is_async)
   local available = target.shared_per_sm // resident_blocks - target.shared_reserved
   tile.b_start = tile.m * tile.row_bytes
   tile.stage_bytes = (tile.m + tile.n) * tile.row_bytes
-  tile.stages = shape.is_shallow and 1 or is_async and math.min(MAX_STAGES, available // tile.stage_bytes) or 2
+  tile.stages = shape.has_one_step and 1 or is_async and math.min(MAX_STAGES, available // tile.stage_bytes) or 2
   tile.shared_bytes = tile.stages * tile.stage_bytes
   return tile
 end
