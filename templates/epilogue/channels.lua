@@ -16,43 +16,32 @@ channels.params = kiln.group("channel", {
   { "epsilon", "real" },
 })
 
----One channel's parameters on their way to a scale and a shift.
----@class ChannelFold
----@field fetch fun(channel: Int) starts to load them. It may be written into several branches
----@field finish fun() waits for them, and folds them
----@field scale Register set by `finish`
----@field shift Register
-
+---Starts to load one channel's parameters. The function that it returns waits for them, and folds them:
 ---  scale = gamma / sqrt(variance + epsilon)      shift = (bias - mean) * scale + beta
 ---@param kernel Kernel
 ---@param params Args the kernel's group of them, such as args.channel
+---@param channel Int
 ---@param gain Register? the scale where there is no batch norm; default 1
----@return ChannelFold
-function channels.new_fold(kernel, params, gain)
-  local kind, statistic, bias = kernel.precision.sum, elements.of(kernel, "sum"), elements.of(kernel, "bias")
-  local gamma, beta, mean, variance = table.unpack(kiln.registers(kind, 4, "statistic"))
-  local scale, shift, bias_word = kiln.register(kind, "scale"), kiln.register(kind, "shift"), bias:words(1)
+---@return fun() fold
+---@return Register scale set by `fold`
+---@return Register shift likewise
+function channels.fetch(kernel, params, channel, gain)
+  local kind, has_batch_norm = kernel.precision.sum, params.gamma:ne(0)
+  local statistic, bias = elements.of(kernel, "sum"), elements.of(kernel, "bias")
 
   -- The five loads should be in flight together, so they are predicated and not branched over. They are not .nc either,
   -- since ptxas would move such loads down past a barrier.
-  local function fetch(channel)
-    local has_batch_norm = params.gamma:ne(0)
-    local function load(value, tensor)
-      ptx [[ mov.$kind $value, 0.0; ]]
-      memory.load_into("global", kind, { value }, statistic:at(tensor, channel), has_batch_norm)
-    end
-    load(gamma, params.gamma)
-    load(beta, params.beta)
-    load(mean, params.mean)
-    load(variance, params.variance)
-    ptx [[ mov.${bias.type.word} ${bias_word[1]}, 0; ]]
-    bias:fetch_into("global", bias_word, 1, bias:at(params.bias, channel), params.bias:ne(0))
+  local function load(tensor)
+    return memory.load("global", kind, 1, statistic:at(tensor, channel), has_batch_norm)[1]
   end
+  local gamma, beta, mean, variance = load(params.gamma), load(params.beta), load(params.mean), load(params.variance)
+  local bias_word = bias:fetch("global", 1, bias:at(params.bias, channel), params.bias:ne(0))
 
-  local function finish()
+  local scale, shift = kiln.register(kind, "scale"), kiln.register(kind, "shift")
+  local function fold()
     bias:unpack(bias_word, { shift })
     ptx [[ mov.$kind $scale, ${gain or "1.0"}; ]]
-    flow.when(params.gamma:ne(0), function()
+    flow.when(has_batch_norm, function()
       ptx [[ add.rn.$kind $scale, $variance, ${params.epsilon}; ]]
       real_of(kernel):rsqrt(scale, scale)
       ptx [[
@@ -62,21 +51,7 @@ function channels.new_fold(kernel, params, gain)
       ]]
     end)
   end
-  return { fetch = fetch, finish = finish, scale = scale, shift = shift }
-end
-
----Starts to load one channel's parameters.
----@param kernel Kernel
----@param params Args
----@param channel Int
----@param gain Register?
----@return fun() fold waits for them, and folds them
----@return Register scale set by `fold`
----@return Register shift likewise
-function channels.fetch(kernel, params, channel, gain)
-  local fold = channels.new_fold(kernel, params, gain)
-  fold.fetch(channel)
-  return fold.finish, fold.scale, fold.shift
+  return fold, scale, shift
 end
 
 ---Fetches and folds at once.
@@ -90,6 +65,47 @@ function channels.fold(kernel, params, channel, gain)
   local fold, scale, shift = channels.fetch(kernel, params, channel, gain)
   fold()
   return scale, shift
+end
+
+---One channel's parameters on their way to a scale and a shift.
+---@class ChannelFold
+---@field fetch fun(channel: Int) starts to load them. It may be written into several branches
+---@field finish fun() waits for them, and folds them
+---@field scale Register set by `finish`
+---@field shift Register
+
+---A fold that a main loop can stand within. In a network the weights are often prefetched and the bias is not, so the
+---loop should not wait for it. A batch norm is folded at once all the same, since it would hold three more registers.
+---@param kernel Kernel
+---@param params Args
+---@param gain Register?
+---@return ChannelFold
+function channels.new_fold(kernel, params, gain)
+  local kind, bias = kernel.precision.sum, elements.of(kernel, "bias")
+  local scale, shift = kiln.register(kind, "scale"), kiln.register(kind, "shift")
+  local bits, word = "b" .. kind.bits, bias:words(1)[1] -- the bias as it is stored, or else the folded shift
+
+  local function fetch(channel)
+    flow.when(params.gamma:ne(0), function()
+      local folded_scale, folded_shift = channels.fold(kernel, params, channel)
+      ptx [[
+        mov.$kind $scale, $folded_scale;
+        mov.$bits $word, $folded_shift;
+      ]]
+    end, function()
+      ptx [[
+        mov.$kind $scale, ${gain or "1.0"};
+        mov.$bits $word, 0;
+      ]]
+      bias:fetch_into("global", { word }, 1, bias:at(params.bias, channel), params.bias:ne(0))
+    end)
+  end
+
+  local function finish()
+    bias:unpack({ word }, { shift })
+    ptx [[ @${params.gamma:ne(0)} mov.$bits $shift, $word; ]]
+  end
+  return { fetch = fetch, finish = finish, scale = scale, shift = shift }
 end
 
 ---@param kernel Kernel

@@ -57,7 +57,7 @@ local FIGURE_NAMES =
 ---@type table<string, number[]>
 local FIGURE_ROWS = {
   nominal = { 32, 10, 256, 600, 5000, 1500, 300, 2, 3, 1, 0.3 },
-  sm_87 = { 42, 7.00, 256, 550, 3819, 1909, 273, 2.60, 3.00, 1.00, 0.19 }, -- from modelled times
+  sm_87 = { 43, 8.70, 256, 760, 2254, 1292, 280, 2.16, 3.18, 1.00, 0.16 }, -- from modelled times
 }
 
 ---@param name string

@@ -13,6 +13,7 @@ from programs import run
 class KilnTime:
     kernels: Sequence[str]
     microseconds: float
+    gaps: float  # of those, before its launches
     floor: float
     bound: str  # of its longest launch
 
@@ -21,6 +22,7 @@ def from_launches(launches: Sequence[Mapping[str, Any]]) -> KilnTime:
     return KilnTime(
         kernels=[launch["kernel"] for launch in launches],
         microseconds=1e6 * sum(launch["seconds"] for launch in launches),
+        gaps=1e6 * sum(launch["gap_seconds"] for launch in launches),
         floor=1e6 * sum(launch["floor_seconds"] for launch in launches),
         bound=max(launches, key=lambda launch: launch["seconds"])["bound"],
     )

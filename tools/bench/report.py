@@ -100,6 +100,10 @@ def layer_summary(rows: Sequence[Row]) -> str:
     def extreme(row: Row) -> str:
         return f"{row.over_faster_peer:.2f} (`{row.layer}` on {row.device})"
 
+    def over_floor_without_gaps(device: str) -> str:
+        times = [row.kiln for row in rows if row.device == device]
+        return f"{geometric_mean([(time.microseconds - time.gaps) / time.floor for time in times]):.2f} on {device}"
+
     compared = sorted((row for row in rows if row.peers), key=lambda row: row.over_faster_peer)
     columns = [f"{other}: {device}" for other in (*PEERS, "Floor") for device in DEVICES.values()]
     table = markdown.table(
@@ -112,7 +116,8 @@ def layer_summary(rows: Sequence[Row]) -> str:
     )
     return (
         f"{table}\n\nAgainst the faster of the two peers, single layers range from {extreme(compared[0])}\n"
-        f"to {extreme(compared[-1])}."
+        f"to {extreme(compared[-1])}. Without the gaps before their launches, the times of all the layers over their\n"
+        f"floors are {' and '.join(map(over_floor_without_gaps, DEVICES.values()))}."
     )
 
 

@@ -103,12 +103,11 @@ local function compute_tile(kernel, args, thread, tile, can_split, problem)
       first = first,
       last = last,
       while_filling = function()
-        ending.prepare(function()
-          results.prefetch_inputs(kernel, args, thread, tile, problem.output)
-          if problem.while_filling then
-            problem.while_filling()
-          end
-        end)
+        ending.prepare()
+        results.prefetch_inputs(kernel, args, thread, tile, problem.output)
+        if problem.while_filling then
+          problem.while_filling()
+        end
       end,
     })
   end
@@ -117,9 +116,7 @@ local function compute_tile(kernel, args, thread, tile, can_split, problem)
     split.sums(kernel, args, thread, tile.threads, tile_math.sums, function()
       accumulate(split.range(args, problem.depth))
     end)
-    flow.when(args.launch.finishing:ne(0), function() -- the launch that adds up the splits skips the main loop
-      ending.prepare(function() end)
-    end)
+    flow.when(args.launch.finishing:ne(0), ending.prepare) -- the launch that adds up the splits skips the main loop
   else
     accumulate(u32(0), problem.depth)
   end

@@ -60,7 +60,7 @@ function cost.linear(tile, width)
   return cost.tiled(tile, 16 // width * instructions_per_copy(tile, width))
 end
 
-local NORMALISING_INSTRUCTIONS = 100 -- for each 16 bytes of x, over both passes
+local NORMALISING_INSTRUCTIONS = 70 -- for each 16 bytes of x
 
 ---@param tile Tile
 ---@param width integer bytes in one access
@@ -94,12 +94,16 @@ function cost.matmul(tile, is_transposed, is_general)
   return cost.tiled(tile, is_transposed and 4 or tile.precision.input.per_vector * (is_general and 6 or 3))
 end
 
+local PIXEL_INSTRUCTIONS = 60 -- to find a row's pixel, which takes two divisions
+
 ---@param tile Tile
 ---@param plan ConvPlan
 ---@return Cost
 function cost.conv_channels_last(tile, plan)
   local addressing = plan.is_general and 12 or 2 * plan.axes
-  return cost.tiled(tile, 16 // plan.width * (instructions_per_copy(tile, plan.width) + addressing))
+  local demands = cost.tiled(tile, 16 // plan.width * (instructions_per_copy(tile, plan.width) + addressing))
+  demands.setup_instructions = demands.setup_instructions + PIXEL_INSTRUCTIONS * tile.m / 32
+  return demands
 end
 
 ---@param tile Tile
@@ -110,7 +114,7 @@ function cost.conv_channels_first(tile, plan)
   return cost.tiled(tile, 4 + (plan.is_transposed and 0 or gathering * tile.n // (tile.m + tile.n)))
 end
 
-local HALO_CONV_INSTRUCTIONS = { prologue = 150, copy = 3, row = 60 }
+local HALO_CONV_INSTRUCTIONS = { prologue = 325, copy = 3 }
 
 ---A step has nine taps. The halo is taken to be half as large as it may be.
 ---@param tile HaloConvTile
@@ -124,7 +128,7 @@ function cost.halo_conv(tile)
   demands.step = 9 * tile.m * tile.n * tile.k / (tile.target.rates.tensor * 16 // tile.precision.input.bits)
   demands.step_instructions = LOOP_INSTRUCTIONS + products + loads + copy_instructions
   demands.step_bytes, demands.step_weight_bytes = bytes, w_bytes / tile.n
-  local own_setup = per.prologue + per.row * 2 * tile.run -- finding a row's pixel takes two divisions
+  local own_setup = per.prologue + PIXEL_INSTRUCTIONS * 2 * tile.run
   demands.setup_instructions = demands.setup_instructions - PROLOGUE_INSTRUCTIONS + own_setup
   return demands
 end

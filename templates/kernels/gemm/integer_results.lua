@@ -55,13 +55,12 @@ return function(kernel, args, thread, tile, problem, address)
   local reals = channels.table(quantized.in_floats(kernel), address, tile.n)
   local integers = channels.table(kernel, address + channels.table_bytes(kernel, tile.n), tile.n)
 
-  local function prepare(while_loading)
+  local function prepare()
     kiln.phase("Load the scales, the bias and the zero points")
     local channel = tile_output.channel(thread:min(tile.n - 1))
     fold.fetch(channel)
     w_sum:set(tile.finds_sums and 0 or requantize.w_sum(args, channel + (problem.rows_of_w_before or 0)))
     w_zero:set(tile.finds_sums and requantize.w_zero(args, channel) or 0)
-    while_loading()
   end
 
   local function share()

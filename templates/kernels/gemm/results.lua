@@ -86,20 +86,17 @@ function results.channel_count(tile, tile_output)
   return tile_output.channel_axis == "row" and tile.m or tile.n
 end
 
----Thread i takes the bias and batch norm of the tile's channel i. Other work stands between their loads and their use,
----which keeps ptxas from issuing the loads late.
----@param fold ChannelFold
+---Thread i takes the bias and batch norm of the tile's channel i.
 ---@param thread Int
 ---@param tile { m: integer, n: integer }
 ---@param tile_output TileOutput
----@param while_loading fun()
-local function fetch_channel(fold, thread, tile, tile_output, while_loading)
-  kiln.phase("Load the bias and batch norm")
-  fold.fetch(tile_output.channel(thread:min(results.channel_count(tile, tile_output) - 1)))
-  while_loading()
+---@return Int
+local function own_channel(thread, tile, tile_output)
+  return tile_output.channel(thread:min(results.channel_count(tile, tile_output) - 1))
 end
 
----What a block can do for its epilogue before the sums are ready.
+---What a block can do for its epilogue before the sums are ready. The prefetch stands between the loads of the bias and
+---batch norm and their use, which keeps ptxas from issuing the loads late.
 ---@param kernel Kernel
 ---@param args Args
 ---@param thread Int
@@ -107,14 +104,14 @@ end
 ---@param tile_output TileOutput
 ---@param folded Register[] two registers, which get the scale and the shift
 function results.prepare(kernel, args, thread, tile, tile_output, folded)
-  local fold = channels.new_fold(kernel, args.channel, tile_output.gain)
-  fetch_channel(fold, thread, tile, tile_output, function()
-    results.prefetch_inputs(kernel, args, thread, tile, tile_output)
-  end)
-  fold.finish()
+  kiln.phase("Load the bias and batch norm")
+  local channel = own_channel(thread, tile, tile_output)
+  local fold, scale, shift = channels.fetch(kernel, args.channel, channel, tile_output.gain)
+  results.prefetch_inputs(kernel, args, thread, tile, tile_output)
+  fold()
   ptx [[
-    mov.${kernel.precision.sum} ${folded[1]}, ${fold.scale};
-    mov.${kernel.precision.sum} ${folded[2]}, ${fold.shift};
+    mov.${kernel.precision.sum} ${folded[1]}, $scale;
+    mov.${kernel.precision.sum} ${folded[2]}, $shift;
   ]]
 end
 
@@ -152,13 +149,9 @@ function results.store(kernel, args, tile_output, channel_table, vectors, row, c
   epilogue.run(stages, vectors, results.spare_registers(tile_output, vectors))
 end
 
--- In a network the weights are often prefetched and the bias is not, so the main loop should not wait for it. That takes
--- three more registers during the loop, which the largest tiles do not have.
-local MAX_WARP_SUMS_TO_FOLD_LATE = 112 * 32
-
 ---What a tiled GEMM does besides its main loop.
 ---@class TileEnding
----@field prepare fun(while_loading: fun()) starts to load the channels' numbers, and does other work meanwhile
+---@field prepare fun() starts to load the channels' numbers
 ---@field share fun() waits for the channels' numbers, and writes them to shared memory
 ---@field stages fun(row: Int, column: Int): Stage[] for a thread whose first result lies there. They read those numbers,
 ---so a barrier comes between
@@ -173,18 +166,13 @@ local MAX_WARP_SUMS_TO_FOLD_LATE = 112 * 32
 function results.ending(kernel, args, thread, tile, problem, address)
   local fold = channels.new_fold(kernel, args.channel, problem.output.gain)
   local channel_table = channels.table(kernel, address, results.channel_count(tile, problem.output))
-  local folds_late = tile.uses_mma and tile.warp_m * tile.warp_n <= MAX_WARP_SUMS_TO_FOLD_LATE
   return {
-    prepare = function(while_loading)
-      fetch_channel(fold, thread, tile, problem.output, while_loading)
-      if not folds_late then
-        fold.finish()
-      end
+    prepare = function()
+      kiln.phase("Load the bias and batch norm")
+      fold.fetch(own_channel(thread, tile, problem.output))
     end,
     share = function()
-      if folds_late then
-        fold.finish()
-      end
+      fold.finish()
       channel_table:write(thread, fold.scale, fold.shift)
     end,
     stages = function(row, column)

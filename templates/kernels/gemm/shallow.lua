@@ -107,11 +107,10 @@ local function compute_column(kernel, args, thread, tile, number, rows_apart, af
     output = at.output,
   }
   local ending = core.ending(kernel, args, thread, tile, problem, memory.shared(tile.shared_bytes))
-  ending.prepare(function()
-    fetch(args, tile, { problem.a, problem.b })
-  end)
-  ending.share()
+  fetch(args, tile, { problem.b, problem.a }) -- w first, since it is the likelier to come from DRAM
+  ending.prepare()
 
+  local is_first = pred.variable(true)
   flow.do_while(function()
     local tile_math, next_row = mainloop.new_math(tile, thread, problem.b), first_row + rows_apart
     local has_next = next_row:lt(args.m)
@@ -119,9 +118,11 @@ local function compute_column(kernel, args, thread, tile, number, rows_apart, af
     epilogue.run(ending.stages(row, column), vectors, nil, function()
       kiln.phase("Multiply")
       multiply(args, tile, tile_math)
+      flow.when(is_first, ending.share)
+      is_first:set(false)
       kiln.phase("Copy the next x")
+      ptx [[ bar.sync 0; ]] -- every warp has read this x, and may read the channels' numbers
       flow.when(has_next, function()
-        ptx [[ bar.sync 0; ]]
         fetch(args, tile, { x_loader(next_row) })
       end)
     end)
