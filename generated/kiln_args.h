@@ -533,6 +533,7 @@ typedef struct kiln_conv_args {
     kiln_quantization_args quantization;
     kiln_halo_args halo;
     kiln_prefetch_args prefetch;
+    uint32_t has_residual;
 } kiln_conv_args;
 static_assert(offsetof(kiln_conv_args, launch) == 0, "layout");
 static_assert(offsetof(kiln_conv_args, pixels) == 88, "layout");
@@ -553,6 +554,7 @@ static_assert(offsetof(kiln_conv_args, output) == 432, "layout");
 static_assert(offsetof(kiln_conv_args, quantization) == 472, "layout");
 static_assert(offsetof(kiln_conv_args, halo) == 576, "layout");
 static_assert(offsetof(kiln_conv_args, prefetch) == 608, "layout");
+static_assert(offsetof(kiln_conv_args, has_residual) == 640, "layout");
 #endif
 
 #ifndef KILN_PHASE_ARGS
@@ -1707,7 +1709,7 @@ static_assert(offsetof(kiln_epilogue_expression_args, scalar) == 128, "layout");
     X(cast, 0x6e75da35u, 0x39e05c7cu) \
     X(integer_cast, 0x6e75da35u, 0x39e05c7cu, 0x93466401u) \
     X(gemm, 0x6e75da35u, 0x0ef4e00eu, 0x0f7ca4a7u, 0x97d77ef6u, 0x1ae8a351u, 0xeebc8570u, 0x25b3f1e4u, 0xbeae3782u, 0xa3171c8du, 0xac6448d4u, 0xf8896ae8u, 0xddba222fu, 0x1ff567b7u, 0xff7ad009u, 0xc6519702u, 0xcd1c2edcu, 0xa6b3783au) \
-    X(conv, 0x6e75da35u, 0x5d1d1edfu, 0x71a83b9eu, 0xb42debfeu, 0x0b21ff6au, 0x5cf3f2feu, 0x7e0c86abu, 0xd090e055u, 0xe8171f78u, 0xaa330935u, 0xe7e1c508u, 0xf45cac51u, 0x0cdbd7bcu, 0x1919ac37u, 0xb5b87378u, 0x4acaf6f8u, 0x0b85c8cfu, 0x8531a4e0u, 0x487f9040u) \
+    X(conv, 0x6e75da35u, 0x5d1d1edfu, 0x71a83b9eu, 0xb42debfeu, 0x0b21ff6au, 0x5cf3f2feu, 0x7e0c86abu, 0xd090e055u, 0xe8171f78u, 0xaa330935u, 0xe7e1c508u, 0xf45cac51u, 0x0cdbd7bcu, 0x1919ac37u, 0xb5b87378u, 0x4acaf6f8u, 0x0b85c8cfu, 0x8531a4e0u, 0x487f9040u, 0x0dd54139u) \
     X(conv_transpose, 0x6e75da35u, 0x5d1d1edfu, 0x71a83b9eu, 0x97b34f9du, 0xb109b5b0u, 0xaf5baa49u, 0x2b2bee5fu, 0x661a3f00u, 0xea7e1492u, 0x87392969u, 0xcddd0506u, 0xa695e897u, 0xb29b45fbu, 0x6da850c1u, 0xbbb57fe7u) \
     X(copy, 0x6e75da35u, 0x69e60780u, 0xcd8563d1u, 0xf4be0a3bu, 0xb627af4eu, 0x25b2e4cdu, 0xd06e5478u, 0x749aa0a0u, 0x003d7c07u, 0x00874b71u, 0x92b06af7u, 0xe7ec5117u, 0x935868a4u, 0xfc9fc1f1u, 0x43b1db34u, 0xab220899u) \
     X(cumsum, 0x6e75da35u, 0x256e4d44u, 0xc3854f6fu, 0x8712f5eau, 0xd35ab662u, 0x1e8d8e12u, 0x776bb721u, 0x15ba81c6u, 0xf5e99b08u, 0x02d1f004u, 0x9a77a2a2u, 0x282482e5u, 0xdff76835u, 0xd6de8935u) \

@@ -6,7 +6,7 @@ return {
     { "attention", precisions = "f16", activations = { "none" }, variants = { "64x32" } },
     { "binary", precisions = "f16", activations = { "none" }, variants = { "vectors" } },
     { "embedding", precisions = "f16", activations = { "none" }, variants = { "vectors" } },
-    { "linear", precisions = "f16", activations = { "gelu", "none" }, variants = { "32x64", "64x64", "64x96" } },
+    { "linear", precisions = "f16", activations = { "gelu", "none" }, variants = { "64x64", "64x64_deep" } },
     { "matmul", classes = "plain", precisions = "f16", activations = { "none" }, variants = {} },
     { "norm", precisions = "f16", activations = { "none" }, variants = { "vectors" } },
   },

@@ -57,7 +57,7 @@ local FIGURE_NAMES =
 ---@type table<string, number[]>
 local FIGURE_ROWS = {
   nominal = { 32, 10, 256, 600, 5000, 1500, 300, 2, 3, 1, 0.3 },
-  sm_87 = { 43, 8.70, 256, 760, 2254, 1292, 280, 2.16, 3.18, 1.00, 0.16 }, -- from modelled times
+  sm_87 = { 38, 8.80, 256, 800, 2750, 1318, 292, 2.36, 3.60, 1.00, 0.15 }, -- from modelled times
 }
 
 ---@param name string

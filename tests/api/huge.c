@@ -143,7 +143,9 @@ static void check_variant(struct giant *g, const char *variant, int power)
     int64_t blocks[] = {plan->steps[0]->blocks, plan->steps[steps - 1]->blocks};
     const kiln_kernel_info *last = &plan->steps[steps - 1]->kernel;
     if (is_simulated() && is_persistent(last)) { /* one block is a share of the whole problem, and takes seconds */
-        if (power < 32 || strcmp(g->whole.name, "linear") != 0)
+        const bool is_alike =
+            strstr(variant, "shallow") && strcmp(variant, "64x32_shallow") != 0; /* but for its tile */
+        if (power < 32 || strcmp(g->whole.name, "linear") != 0 || is_alike)
             return;
         blocks[0] = blocks[1] = (blocks[0] - 1) % (last->resident_blocks * kiln_get_device(ctx)->sm_count) + 1;
     }

@@ -111,6 +111,7 @@ static void fill_conv_args(kiln_conv_args *args, const kiln_conv_stage *stage)
         .w_row_bytes = stage->w.row_bytes,
         .window = kiln_window_of(geometry, stage->x, stage->in_channels, is_depthwise ? stage->in_channels : group_in),
         .channel = stage->channel,
+        .has_residual = stage->residual.start != 0,
     };
     args->halo = halo_of(&args->window, geometry->batch);
     kiln_tensor y = stage->y, residual = stage->residual;

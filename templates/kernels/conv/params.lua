@@ -25,4 +25,5 @@ return kiln.params("conv", {
   { "quantization", requantize.params, prefix = "q_" },
   { "halo", halo.params },
   { "prefetch", prefetch.params, prefix = "prefetch_" },
+  { "has_residual", "u32" }, -- for a variant to require, which it cannot of an address
 })

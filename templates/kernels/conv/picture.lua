@@ -132,7 +132,7 @@ function picture.variants(cell)
       threads = patch.THREADS,
       shared = tile.bytes + channels.table_bytes(cell, tile.n),
       requires = lists.joined({ { "group_channels", equals = CHANNELS } }, window.square(tile.filter, values.STRIDE), {
-        { "residual", equals = 0 },
+        { "has_residual", equals = 0 },
         { "n", multiple_of = tile.vector },
         { "y_alignment", at_least = tile.vector * HALF_BYTES },
       }),

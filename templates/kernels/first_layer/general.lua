@@ -72,9 +72,9 @@ end
 local function convolve(kernel, args, at, row, column)
   local w, halves, sum = elements.of(kernel, "weight"), values.halves(kernel), memory.zeros("f32", 1, "sum")[1]
   local top, left = row * values.STRIDE - args.pad, column * values.STRIDE - args.pad
-  local row_taps = (args.filter + 1) & -2
+  local row_taps = (args.filter + 1) & -2 -- of w, with its padding
   flow.do_range(0, args.filter, 1, function(down)
-    flow.do_range(0, row_taps, 1, function(across) -- with the padding tap, whose weights are zero
+    flow.do_range(0, args.filter, 1, function(across)
       local inputs = fetch_pixel(args, at.image, s32(top + down), s32(left + across))
       local tap = u64(at.channel * args.filter + down) * row_taps + u64(across)
       quantize(kernel, args, inputs)

@@ -114,7 +114,7 @@ function cost.conv_channels_first(tile, plan)
   return cost.tiled(tile, 4 + (plan.is_transposed and 0 or gathering * tile.n // (tile.m + tile.n)))
 end
 
-local HALO_CONV_INSTRUCTIONS = { prologue = 325, copy = 3 }
+local HALO_CONV_INSTRUCTIONS = { prologue = 150, copy = 3 }
 
 ---A step has nine taps. The halo is taken to be half as large as it may be.
 ---@param tile HaloConvTile
@@ -127,6 +127,7 @@ function cost.halo_conv(tile)
   local products, loads = 9 * tile.run * tile.warp_n / 8, 3 * (tile.run + 2) + 9 * tile.warp_n / 16
   demands.step = 9 * tile.m * tile.n * tile.k / (tile.target.rates.tensor * 16 // tile.precision.input.bits)
   demands.step_instructions = LOOP_INSTRUCTIONS + products + loads + copy_instructions
+  demands.latency = tile.stages == 2 and demands.step or 0 -- a lone block's copies and math then mostly take turns
   demands.step_bytes, demands.step_weight_bytes = bytes, w_bytes / tile.n
   local own_setup = per.prologue + PIXEL_INSTRUCTIONS * 2 * tile.run
   demands.setup_instructions = demands.setup_instructions - PROLOGUE_INSTRUCTIONS + own_setup

@@ -151,7 +151,8 @@ local function run_pipeline(loop)
   end
 
   kiln.phase("Main loop")
-  local spreads = tile.uses_mma and loop.a.can_spread and loop.b.can_spread
+  local has_time = tile.stages > 2 -- with two, a step waits for the copies that it starts
+  local spreads = tile.uses_mma and has_time and loop.a.can_spread and loop.b.can_spread
   local start_step = spreads and spread_copies_and_multiply or copy_and_multiply
   local last_stage = loop.ring + (tile.stages - 1) * tile.stage_bytes
   local k_end = loop.last + (tile.stages - 1) * tile.k -- the copies run this far ahead of the math
