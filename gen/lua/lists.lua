@@ -42,6 +42,14 @@ function lists.find(list, wanted)
   end
 end
 
+---@generic T
+---@param list T[] whose items have names
+---@param name string of one of them
+---@return T
+function lists.named(list, name)
+  return list[lists.find(lists.names(list), name)]
+end
+
 ---Appends the item unless the list has it.
 ---@param list any[]
 ---@param item any

@@ -64,8 +64,7 @@ local function wins_on(linear, known, device)
     return false -- the tuned kernels take too much shared memory for that
   end
   local rows, columns = plans.field(linear, "batch"), plans.field(linear, "out_features")
-  local form = known.forms[lists.find(lists.names(known.forms), "norm_linear")]
-  local f16 = known.precisions[lists.find(lists.names(known.precisions), "f16")]
+  local form, f16 = lists.named(known.forms, "norm_linear"), lists.named(known.precisions, "f16")
   for _, variant in ipairs(catalog.variants(form, f16, device.target)) do
     local tile_columns, tile_rows = variant.grid[1][2], variant.grid[2][2]
     local tiles = ((rows + tile_rows - 1) // tile_rows) * ((columns + tile_columns - 1) // tile_columns)

@@ -13,6 +13,7 @@ local patch = require("kernels.first_layer.patch")
 local precisions = require("tables.precisions")
 local prefetch = require("common.prefetch")
 local quantized = require("common.quantized")
+local requantize = require("epilogue.requantize")
 local values = require("kernels.first_layer.values")
 local warp = require("common.warp")
 
@@ -107,17 +108,6 @@ local function integer_convolution(kernel, args, tile, filters)
   return { cell = cell, filters = filters, first_sums = first_sums }
 end
 
----@param vectors Vector[] whose integer sums become f32
-local function convert_to_floats(vectors)
-  for _, vector in ipairs(vectors) do
-    vector.values = lists.map(vector.values, function(sum)
-      local value = kiln.register("f32", "value")
-      ptx [[ cvt.rn.f32.s32 $value, $sum; ]]
-      return value
-    end)
-  end
-end
-
 ---@param registers Register[]
 ---@param exist Predicate
 ---@param others Register[]
@@ -210,7 +200,7 @@ end
 local function finish_integers(kernel, ending)
   local y, pool = quantized.writer(kernel, ending.args.y_bytes), ending.new_pool("NaN.f32")
   return function(vectors)
-    convert_to_floats(vectors)
+    requantize.TO_FLOATS.apply(vectors)
     ending.terms:stage(ending.channel, "column").apply(vectors)
     activations.stage(quantized.in_floats(kernel), ending.args).apply(vectors)
     for _, vector in ipairs(pool(vectors)) do
@@ -243,7 +233,7 @@ local function finish_pooled_sums(kernel, ending, count)
       end
     end
     for _, vector in ipairs(pool(vectors)) do
-      convert_to_floats({ vector })
+      requantize.TO_FLOATS.apply({ vector })
       channels.stage(in_floats, function()
         return scales, shifts
       end).apply({ vector })

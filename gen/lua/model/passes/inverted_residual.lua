@@ -80,8 +80,8 @@ end
 ---@return boolean # every device has a tuned kernel for the problem, within the bounds above
 local function wins_everywhere(options, parameters)
   local known = options.known --[[@as Catalog]]
-  local form = known.forms[lists.find(lists.names(known.forms), "inverted_residual")]
-  local precision = known.precisions[lists.find(lists.names(known.precisions), options.precision or "f16")]
+  local form = lists.named(known.forms, "inverted_residual")
+  local precision = lists.named(known.precisions, options.precision or "f16")
   if not catalog.has_precision(form, precision) or parameters.out_channels > MAX_OUT_CHANNELS then
     return false
   end
